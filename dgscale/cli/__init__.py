@@ -1,0 +1,64 @@
+"""The `dgscale` command. Each subcommand is a module with a `main(words)`, imported only when it runs."""
+
+import importlib
+import os
+import sys
+import time
+from collections.abc import Sequence
+
+from dgscale import __version__
+from dgscale.console import show_log
+from dgscale.errors import DgscaleError, unknown
+from dgscale.names import printable
+
+_COMMANDS = {
+    "train": "Train a classifier. On several GPUs: torchrun --nproc_per_node N -m dgscale.train",
+    "export": "Write a run's model as one ONNX file.",
+    "predict": "Label images with an ONNX model.",
+    "eval": "Score a run or an ONNX model on labelled images.",
+    "demo": "Train, score, export and predict on a small synthetic data set.",
+}
+_GRACE = 15  # Seconds.
+
+
+def _usage() -> str:
+    commands = "".join(f"  {name:9}{text}\n" for name, text in _COMMANDS.items())
+    return (
+        "usage: dgscale COMMAND [FLAGS]\n\n"
+        "Train image classifiers that hold up on domains they never saw, and ship them as ONNX.\n\n"
+        f"{commands}\n`dgscale COMMAND --help` lists a command's flags; `dgscale --version` prints the version."
+    )
+
+
+def _run(words: Sequence[str]) -> int:
+    if not words or words[0] in ("-h", "--help"):
+        print(_usage())
+    elif words[0] == "--version":
+        print(f"dgscale {__version__}")
+    elif words[0] in _COMMANDS:
+        return importlib.import_module(f"dgscale.cli.{words[0]}").main(words[1:]) or 0
+    else:
+        raise unknown("command", words[0], _COMMANDS)
+    return 0
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    show_log()
+    try:
+        status = _run(sys.argv[1:] if words is None else words)
+        sys.stdout.flush()
+        return status
+    except DgscaleError as error:
+        is_failure = error.exit_status == 1
+        if int(os.environ.get("LOCAL_RANK", 0)):
+            if not is_failure:
+                return error.exit_status
+            # Usually every rank has this message. The launcher ends the rest once a node's first rank has shown it.
+            time.sleep(_GRACE)
+        print(("error: " if is_failure else "") + printable(str(error)), file=sys.stderr, flush=True)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # The reader of stdout has had enough, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

@@ -1,0 +1,1 @@
+"""Finding, splitting, sampling and augmenting images. Only `loader` imports torch."""

@@ -1,0 +1,1 @@
+"""Process groups, the engines that turn losses into updates, and checkpoints."""

@@ -1,0 +1,1 @@
+"""Training: `dgscale.train.run.train` takes a `TrainConfig` to a finished run."""
