@@ -150,5 +150,6 @@ def merge(*layers: Mapping[str, Any]) -> TrainConfig:
             values |= {"steps": None, "epochs": None}
         values |= layer
         options |= layer.get("method_options", {})
-    lists = {name: tuple(value) for name, value in values.items() if isinstance(value, list)}
-    return TrainConfig(**values | lists | {"method_options": options})
+    values |= {name: tuple(value) for name, value in values.items() if isinstance(value, list)}
+    values["method_options"] = options
+    return TrainConfig(**values)

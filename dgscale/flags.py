@@ -11,6 +11,7 @@ import jsonargparse
 
 from dgscale.errors import DgscaleError, suggest, unknown
 
+_NOTHING = (None, "", "~", "null")
 _WORDS = {int: "a whole number", float: "a number such as 0.001 or 1e-3", bool: "true or false", str: "text"}
 
 
@@ -119,10 +120,10 @@ def convert(cls: type, values: Mapping[str, Any], prefix: str = "") -> dict[str,
         hint = hints.get(flag(key))
         items = value if isinstance(value, list | tuple) else [value]
         if get_origin(hint) is tuple and all(isinstance(item, str) for item in items):
-            lists[key.replace("-", "_")] = tuple(item for item in items if item not in ("", "null"))
+            lists[key.replace("-", "_")] = tuple(item for item in items if item not in _NOTHING)
         elif hint is not None and isinstance(value, list | tuple | dict):
             raise _wrong_value(flag(prefix + key), hint, value)
         else:
-            words.append(f"{flag(prefix + key)}={'null' if value in (None, '') else value}")
+            words.append(f"{flag(prefix + key)}={'null' if value in _NOTHING else value}")
     given = parser.read(words, defaults=False)
     return {key.removeprefix(prefix): value for key, value in given.items()} | lists

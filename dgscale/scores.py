@@ -45,5 +45,5 @@ def score(
         scores.images[name] = int(rows.sum())
         scores.unreadable[name] = int((answers[rows] == UNREADABLE).sum())
         counts, hits = np.bincount(labels[rows]), np.bincount(labels[rows], right[rows])
-        scores.per_class[name] = {label_names[c]: float(hits[c] / counts[c]) for c in np.flatnonzero(counts)}
+        scores.per_class[name] = {label_names[c]: float(hits[c] / counts[c]) for c in np.flatnonzero(counts).tolist()}
     return scores

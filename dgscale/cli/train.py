@@ -46,7 +46,7 @@ def _take_method_options(words: Sequence[str]) -> tuple[list[str], dict[str, Any
 
 def read_config(words: Sequence[str], prog: str = "dgscale train") -> TrainConfig:
     words, options = _take_method_options(words)
-    flags = build_parser(prog).read(words, defaults=False).as_dict() | {"method_options": options}
+    flags: dict[str, Any] = build_parser(prog).read(words, defaults=False).as_dict() | {"method_options": options}
     flags.pop("local_rank", None)
     preset, file = flags.pop("preset", None), flags.pop("config", None)
     layers = [read_preset(preset) if preset else {}, read_settings(Path(file).expanduser()) if file else {}, flags]

@@ -84,4 +84,4 @@ def shift_hue(image: Pixels, turns: float) -> Pixels:
 def canny_edges(image: Pixels) -> Pixels:
     """SAFS's target, `[H, W]` of 0 and 1: grey, a 3 x 3 Gaussian blur, then Canny at 110 and 180."""
     blurred = cv2.GaussianBlur(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), (3, 3), 0)
-    return np.asarray(cv2.Canny(blurred, 110, 180), np.uint8) & 1
+    return (cv2.Canny(blurred, 110, 180) > 0).view(np.uint8)

@@ -9,7 +9,7 @@ from dgscale.config import TrainConfig
 
 
 def build_optimizer(module: nn.Module, config: TrainConfig) -> torch.optim.Optimizer:
-    """`config` is resolved. AdamW spares biases and norms its decay; SGD and Adam decay everything, as the papers do."""
+    """`config` is resolved. AdamW does not decay biases and norms; SGD and Adam decay all, as the papers do."""
     weights = [weight for weight in module.parameters() if weight.requires_grad]
     spared = [weight for weight in weights if weight.dim() <= 1] if config.optimizer == "adamw" else []
     decayed = [weight for weight in weights if weight.dim() > 1] if config.optimizer == "adamw" else weights

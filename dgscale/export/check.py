@@ -34,7 +34,7 @@ def compare(classifier: Classifier, path: Path) -> float:
         gap = float(np.max([gap, np.abs(found - expected).max()]))
         if not gap <= TOLERANCE * max(np.abs(expected).max(), 1):
             raise DgscaleError(
-                f"onnxruntime and torch disagree on the exported {classifier.card.backbone}: logits differ by {gap:.2g}. "
+                f"onnxruntime and torch disagree on {classifier.card.backbone}: their logits differ by {gap:.2g}. "
                 "No file was kept. Try newer releases of torch, onnxscript and onnxruntime."
             )
     return gap

@@ -1,4 +1,4 @@
-"""Converting a run's classifier to ONNX. The stylizer and decoder are not in its weights file, so never in the graph."""
+"""Converting a run's classifier to ONNX. The stylizer and decoder are not among the weights it reads."""
 
 import warnings
 from pathlib import Path

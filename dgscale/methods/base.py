@@ -49,7 +49,7 @@ class Method(nn.Module):
         if not self.dropout:
             return {}
         kept = rng.random((len(domains), self.backbone.width), dtype=np.float32) >= self.dropout
-        return {"dropout": kept / np.float32(1 - self.dropout)}
+        return {"dropout": np.divide(kept, 1 - self.dropout, dtype=np.float32)}
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Named, weighted loss terms whose sum is minimised. Each is a mean over this rank's rows."""

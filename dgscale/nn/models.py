@@ -41,7 +41,8 @@ def create_model(name: str, classes: int, size: int, weights: str | None = RANDO
         model = timm.create_model(name, **arguments)
     except (AssertionError, RuntimeError, ValueError, TypeError) as error:
         raise DgscaleError(
-            f"{name} cannot be built for --image-size {size}: {summary(error)}. Its own size is {config.input_size[-1]}."
+            f"{name} cannot be built for --image-size {size}: {summary(error)}. "
+            f"Its own size is {config.input_size[-1]}."
         ) from error
     if weights is None:
         try:
@@ -58,7 +59,7 @@ def create_model(name: str, classes: int, size: int, weights: str | None = RANDO
 
 
 def _load_file(model: Any, name: str, path: Path) -> None:
-    """timm's loader adapts key names and position embeddings, but forgives any mismatch. We forgive the classifier's."""
+    """timm's loader adapts key names and position embeddings, but forgives any mismatch. We forgive only a head's."""
     if not path.is_file():
         raise DgscaleError(f"--weights {path}: no such file. Give a .safetensors or .pth file, or `none`.")
     unmatched: list[str] = []

@@ -18,6 +18,7 @@ from dgscale.nn.ranks import Rows, widen
 Band = Literal["low", "high", "all"]
 
 EPS = 1e-6  # Added to a channel's variance, so that a constant channel stays finite.
+_TINY = 1e-24  # Keeps the gradient of a square root finite at 0.
 
 
 def _seeded_by_torch() -> np.random.Generator:
@@ -79,7 +80,7 @@ class FeatureStylizer(nn.Module):
     def _sample(self, statistic: Tensor, spread: float, noise: Tensor) -> Tensor:
         """Equations 4 and 5: a Gaussian fitted across the channels of `statistic`, widened by `spread`."""
         variance, centre = torch.var_mean(statistic if self.draw_gradient else statistic.detach(), correction=0)
-        return centre + spread * (variance + EPS**2).sqrt() * noise
+        return centre + spread * (variance + _TINY).sqrt() * noise
 
 
 def _batch_statistics(band: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:

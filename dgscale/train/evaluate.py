@@ -17,7 +17,7 @@ from dgscale.scores import Scores
 
 
 class TorchModel:
-    """A classifier on a device, from pixels to logits. In fp32 it never uses TF32, so that it agrees with its export."""
+    """A classifier on a device, from pixels to logits. In fp32 it never uses TF32, and so agrees with its export."""
 
     def __init__(self, classifier: Classifier, device: torch.device) -> None:
         self.classifier, self.card, self.device = classifier.to(device), classifier.card, device

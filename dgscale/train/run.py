@@ -94,6 +94,12 @@ def build_method(config: TrainConfig, classes: int, ranks: int = 1) -> Method:
     return method
 
 
+def build_steps(config: TrainConfig, split: Split, group: Group, edges: bool) -> Steps:
+    sampler = make_sampler(config.sampler, split, config.batch_size, config.seed)
+    recipe = Recipe(config.augment, config.image_size, config.flip)
+    return Steps(split, sampler, recipe, config.seed, edges, group.rank, group.size)
+
+
 def build_engine(method: Method, config: TrainConfig, group: Group) -> Engine:
     return DDPEngine(method, config, group)
 
@@ -123,11 +129,9 @@ def _fit(
     checkpoint: Checkpoint | None,
 ) -> dict[str, Any]:
     assert config.steps is not None and config.workers is not None
-    recipe, timm_config = Recipe(config.augment, config.image_size, config.flip), method.backbone.model.pretrained_cfg
+    data, timm_config = build_steps(config, split, group, method.needs_edges), method.backbone.model.pretrained_cfg
     mean, std = tuple(timm_config["mean"]), tuple(timm_config["std"])
-    card = ModelCard(config.backbone, split.classes, recipe.size, recipe.squeeze_to, mean, std)
-    sampler = make_sampler(config.sampler, split, config.batch_size, config.seed)
-    data = Steps(split, sampler, recipe, config.seed, method.needs_edges, group.rank, group.size)
+    card = ModelCard(config.backbone, split.classes, data.recipe.size, data.recipe.squeeze_to, mean, std)
     done = checkpoint.step if checkpoint else 0
     # On resuming, the checkpoint's own step comes first: the engine needs a batch to throw away.
     steps = range(max(done, 1), config.steps + 1)
