@@ -9,10 +9,11 @@ from typing import Any, Literal
 import yaml
 
 from dgscale.errors import DgscaleError, check_version, summary, unknown
-from dgscale.flags import check_fields, convert, option
+from dgscale.flags import check_fields, convert, flag, option
 
 CONFIG_VERSION = 1
 PRESETS = Path(__file__).with_name("presets")
+_DEEPSPEED_ONLY = ("zero_stage", "offload_optimizer", "deepspeed_config")
 
 Augment = Literal["crop-flip", "dassl", "domainbed", "none"]
 BatchNormMode = Literal["sync", "local", "frozen"]
@@ -36,7 +37,10 @@ class TrainConfig:
     image_size: int = option(224, "Side of the square input, in pixels.", at_least=16, at_most=2048)
     augment: Augment = option("domainbed", "Augmentation recipe.")
     flip: bool = option(True, "Let the recipe mirror images. Turn it off for digits and text.")
-    sampler: Literal["balanced", "pooled"] = option("balanced", "Equal shares by domain, or all domains as one.")
+    sampler: Literal["balanced", "pooled", "class-aware"] = option(
+        "balanced", "Equal shares by domain; all domains as one; or a few classes, each from several domains."
+    )
+    per_class: int = option(4, "Images of each class that the class-aware sampler picks.", at_least=2)
     workers: int | None = option(None, "Loader processes a rank. Default: by its cores.", at_least=0, free=True)
 
     method: str = option(
@@ -54,6 +58,7 @@ class TrainConfig:
     batchnorm: BatchNormMode = option("sync", "Statistics over all ranks, over each rank alone, or as pretrained.")
 
     batch_size: int = option(64, "Images a step, over all ranks together.", section="optimisation", at_least=2)
+    accumulate: int = option(1, "Run each batch in this many parts. Batch statistics then span a part.", at_least=1)
     steps: int | None = option(None, "Length in steps. Default: 30 epochs, within 300 to 15000 steps.", at_least=1)
     epochs: float | None = option(None, "Length in passes over the training images.", above=0)
     optimizer: Literal["sgd", "adam", "adamw"] = option("adamw", "The optimizer.")
@@ -70,6 +75,12 @@ class TrainConfig:
     compile: bool = option(False, "Compile the method with torch.compile.", free=True)
     grad_checkpointing: bool = option(False, "Recompute the backbone's activations to save memory.", free=True)
 
+    engine: Literal["ddp", "deepspeed"] = option("ddp", "What spreads the work.", section="ranks", free=True)
+    zero_stage: int | None = option(None, "DeepSpeed's ZeRO stage. Default: 2.", at_least=0, at_most=3, free=True)
+    offload_optimizer: bool | None = option(None, "Keep DeepSpeed's optimizer in host memory.", free=True)
+    deepspeed_config: str | None = option(None, "A JSON file of DeepSpeed's own settings.", metavar="FILE", free=True)
+    timeout: float = option(600.0, "Seconds that a rank waits for a silent one before it fails.", above=0, free=True)
+
     out: str | None = option(
         None, "The run's folder. Default: under runs/, named by the settings.", section="run", metavar="RUN", free=True
     )
@@ -85,6 +96,8 @@ class TrainConfig:
         check_fields(self)
         if self.steps is not None and self.epochs is not None:
             raise DgscaleError("--steps and --epochs both set the length of the run. Give one of them.")
+        if given := [name for name in _DEEPSPEED_ONLY if self.engine == "ddp" and getattr(self, name) is not None]:
+            raise DgscaleError(f"{flag(given[0])} needs --engine deepspeed.")
 
     def binding(self) -> dict[str, Any]:
         """The settings that decide the result, flat and as JSON holds them."""
@@ -140,7 +153,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def merge(*layers: Mapping[str, Any]) -> TrainConfig:
-    """Later layers win. Naming another method drops the earlier method's options; a length replaces a length."""
+    """Later layers win. Another method or engine drops the earlier one's options; a length replaces a length."""
     values: dict[str, Any] = {}
     options: dict[str, Any] = {}
     for layer in layers:
@@ -148,6 +161,8 @@ def merge(*layers: Mapping[str, Any]) -> TrainConfig:
             options = {}
         if layer.get("steps") is not None or layer.get("epochs") is not None:
             values |= {"steps": None, "epochs": None}
+        if layer.get("engine") == "ddp":
+            values |= dict.fromkeys(_DEEPSPEED_ONLY)
         values |= layer
         options |= layer.get("method_options", {})
     values |= {name: tuple(value) for name, value in values.items() if isinstance(value, list)}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -59,8 +60,15 @@ def train_many(ranks, runs, *options):
     """Train each list of flags in turn in one job, which pays for its imports once."""
     plan = json.dumps([[str(word) for word in flags] for flags in runs])
     launch = torchrun(ranks) if ranks > 1 else []
-    outcome = python(*launch, "-m", "tests.train_many", plan, *options)
-    assert outcome.status == 0, outcome.err[-6000:]
+    outcome = python(
+        *launch,
+        "-m",
+        "tests.train_many",
+        plan,
+        *options,
+        **({} if "share-gpu" in options else {"CUDA_VISIBLE_DEVICES": ""}),
+    )
+    assert outcome.status == 0, outcome.err[:6000]
 
 
 def result(run):
@@ -108,3 +116,20 @@ def wake(module):
         if weight.dim() == 1:
             weight.data += 0.2 * torch.randn(weight.shape, generator=generator).to(weight)
     return module
+
+
+def rewind(run, copy):
+    """A copy of a finished run as a kill just before its last checkpoint would have left it."""
+    copy = Path(shutil.copytree(run, copy))
+    (copy / "result.json").unlink()
+    max((copy / "checkpoints").iterdir()).unlink()
+    return copy
+
+
+def relative_gap(first, second, start):
+    """The distance between two runs' weights over the distance that they moved. Running averages are left out."""
+    names = [name for name in start if "running_" not in name and start[name].is_floating_point()]
+    first, second, start = (
+        torch.cat([each[name].flatten() for name in names]).double() for each in (first, second, start)
+    )
+    return float((first - second).norm() / (second - start).norm())

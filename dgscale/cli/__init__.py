@@ -51,10 +51,10 @@ def main(words: Sequence[str] | None = None) -> int:
     except DgscaleError as error:
         is_failure = error.exit_status == 1
         if int(os.environ.get("LOCAL_RANK", 0)):
+            # Usually every rank has this message. The launcher ends the rest once a node's first rank has shown it.
+            time.sleep(_GRACE if is_failure else 1)
             if not is_failure:
                 return error.exit_status
-            # Usually every rank has this message. The launcher ends the rest once a node's first rank has shown it.
-            time.sleep(_GRACE)
         print(("error: " if is_failure else "") + printable(str(error)), file=sys.stderr, flush=True)
         return error.exit_status
     except KeyboardInterrupt:

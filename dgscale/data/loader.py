@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from dgscale.data.augment import Recipe, canny_edges
 from dgscale.data.catalog import Indices
-from dgscale.data.sampler import TurnSampler
+from dgscale.data.sampler import Sampler
 from dgscale.data.splits import Split
 from dgscale.errors import DgscaleError
 from dgscale.images import Pixels, UnreadableImage, decode
@@ -25,7 +25,7 @@ from dgscale.seeds import generator
 
 @dataclass(frozen=True)
 class StepData:
-    """A step's batch, and the reason for each image in it that had to be replaced."""
+    """A step's batch in its parts, and the reason for each image in it that had to be replaced."""
 
     step: int
     batches: list[Batch]
@@ -35,19 +35,30 @@ class StepData:
         return StepData(self.step, [batch.pin_memory() for batch in self.batches], self.unreadable)
 
 
+@dataclass(frozen=True)
 class Steps(Dataset[StepData | DgscaleError]):
-    """Indexed by step. A row's pixels depend on the seed, the step and its position, and never on the rank count."""
+    """Indexed by step. A row's pixels depend on the seed, the step and its position, and never on the rank count.
 
-    def __init__(
-        self, split: Split, sampler: TurnSampler, recipe: Recipe, seed: int, edges: bool, rank: int = 0, ranks: int = 1
-    ) -> None:
-        self.split, self.sampler, self.recipe, self.seed, self.edges = split, sampler, recipe, seed, edges
-        self.rank, self.ranks = rank, ranks
+    A batch is cut into `parts` for gradient accumulation first, and each part is then shared among the ranks.
+    """
+
+    split: Split
+    sampler: Sampler
+    recipe: Recipe
+    seed: int
+    edges: bool
+    rank: int = 0
+    ranks: int = 1
+    parts: int = 1
 
     def __getitem__(self, step: int) -> StepData | DgscaleError:
+        rows = self.sampler.rows(step)
         unreadable: dict[str, str] = {}
         try:
-            return StepData(step, [self._batch(step, self.sampler.rows(step), 0, unreadable)], unreadable)
+            parts = np.array_split(np.arange(len(rows)), self.parts)
+            return StepData(
+                step, [self._batch(step, rows[part], int(part[0]), unreadable) for part in parts], unreadable
+            )
         except DgscaleError as error:  # Raised in a worker, it would come back wrapped in a traceback.
             return error
 

@@ -1,5 +1,7 @@
 """Which images make up each step's global batch, as a pure function of the seed and the step."""
 
+from typing import Protocol
+
 import numpy as np
 
 from dgscale.data.catalog import Indices
@@ -7,24 +9,23 @@ from dgscale.data.splits import Split
 from dgscale.seeds import generator
 
 
+class Sampler(Protocol):
+    def rows(self, step: int) -> Indices:
+        """The catalog rows of `step`, which counts from 1."""
+
+
 class _Shuffled:
     """An endless sequence of `rows`, in a new order on each pass, that can be read at any offset."""
 
-    def __init__(self, rows: Indices, seed: int, name: int) -> None:
+    def __init__(self, rows: Indices, seed: int, name: int | str) -> None:
         self.rows, self.seed, self.name = rows, seed, name
         self._pass, self._order = -1, rows
 
-    def take(self, offsets: Indices) -> Indices:
-        passes, places = np.divmod(offsets, len(self.rows))
-        taken = np.empty_like(offsets)
-        for number in np.unique(passes).tolist():
-            if number != self._pass:
-                self._pass, self._order = (
-                    number,
-                    generator(self.seed, "order", self.name, number).permutation(self.rows),
-                )
-            taken[passes == number] = self._order[places[passes == number]]
-        return taken
+    def at(self, offset: int) -> int:
+        number, place = divmod(offset, len(self.rows))
+        if number != self._pass:
+            self._pass, self._order = number, generator(self.seed, "order", self.name, number).permutation(self.rows)
+        return int(self._order[place])
 
 
 class TurnSampler:
@@ -35,15 +36,35 @@ class TurnSampler:
         self.batch_size = batch_size
 
     def rows(self, step: int) -> Indices:
-        """The catalog rows of `step`, which counts from 1."""
-        offsets, turns = np.divmod(np.arange((step - 1) * self.batch_size, step * self.batch_size), len(self.pools))
-        rows = np.empty_like(offsets)
-        for turn, pool in enumerate(self.pools):
-            rows[turns == turn] = pool.take(offsets[turns == turn])
-        return rows
+        places, turns = range((step - 1) * self.batch_size, step * self.batch_size), len(self.pools)
+        return np.array([self.pools[place % turns].at(place // turns) for place in places])
 
 
-def make_sampler(kind: str, split: Split, batch_size: int, seed: int) -> TurnSampler:
+class ClassSampler:
+    """Runs of `per_class` rows of one class, which go round the domains that have it. Classes come up equally often."""
+
+    def __init__(self, split: Split, batch_size: int, seed: int, per_class: int) -> None:
+        self.batch_size, self.per_class = batch_size, per_class
+        self.classes = _Shuffled(np.arange(len(split.classes)), seed, "classes")
+        self.cells: list[list[_Shuffled]] = [[] for _ in split.classes]
+        for (domain, label), rows in split.cells().items():
+            self.cells[label].append(_Shuffled(rows, seed, f"{domain}/{label}"))
+
+    def rows(self, step: int) -> Indices:
+        # Each batch starts a new run. If the last run is cut short, the images that it misses wait for the next pass.
+        runs = -(-self.batch_size // self.per_class)
+        rows = []
+        for pick in range((step - 1) * runs, step * runs):
+            label = self.classes.at(pick)
+            cells, earlier = self.cells[label], pick // len(self.cells) * self.per_class
+            for drawn in range(earlier, earlier + self.per_class):
+                rows.append(cells[(drawn + label) % len(cells)].at(drawn // len(cells)))
+        return np.array(rows[: self.batch_size])
+
+
+def make_sampler(kind: str, split: Split, batch_size: int, seed: int, per_class: int = 4) -> Sampler:
+    if kind == "class-aware":
+        return ClassSampler(split, batch_size, seed, per_class)
     if kind == "pooled":
         return TurnSampler([split.train], batch_size, seed)
     pools = [split.train[split.domains[split.train] == domain] for domain in range(len(split.sources))]

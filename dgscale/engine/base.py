@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
+from dgscale.config import TrainConfig
+from dgscale.engine.group import Group
 from dgscale.nn.batch import Batch
 
 
@@ -21,11 +24,18 @@ class EngineState:
     optimizer: dict[str, Tensor]
     scaler: dict[str, float]
 
+    def slot(self, weight: str, name: str) -> Tensor:
+        """Zero if the optimizer had no such slot yet, as when fp16 overflow has cancelled every step so far."""
+        saved = self.optimizer.get(f"{weight}/{name}")
+        return saved if saved is not None else torch.zeros(() if name == "step" else self.weights[weight].shape)
+
 
 class Engine(ABC):
     """Turns a method's losses into updates. Every rank must make the same calls in the same order."""
 
-    module: nn.Module
+    def __init__(self, module: nn.Module, config: TrainConfig, group: Group) -> None:
+        self.module, self.config, self.group = module, config, group
+        self.trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
 
     @abstractmethod
     def step(self, batches: Sequence[Batch], rate: float) -> dict[str, Tensor]:
@@ -36,16 +46,26 @@ class Engine(ABC):
         """How many updates fp16 overflow has cancelled since this was last asked. Waits on the device."""
 
     @abstractmethod
-    def weights(self) -> dict[str, Tensor]:
-        """A copy of the method's state dict, the same on every rank."""
-
-    @abstractmethod
     def state(self) -> EngineState:
         """Everything that `load` needs to carry on."""
 
     @abstractmethod
+    def _tensors(self) -> dict[str, Tensor]:
+        """A copy of the method's state dict, whole and on the CPU."""
+
+    @abstractmethod
     def _overwrite(self, state: EngineState) -> None:
         """Set the weights, and the optimizer's slots, which exist by now."""
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy of the method's state dict, the same on every rank. Local BatchNorm statistics are rank 0's."""
+        if self.group.size > 1 and self.config.batchnorm == "local":
+            for buffer in self.module.buffers():
+                dist.broadcast(buffer, 0)
+        return self._tensors()
+
+    def gradient_norm(self) -> Tensor:
+        return nn.utils.get_total_norm([weight.grad for weight in self.trained.values() if weight.grad is not None])
 
     def load(self, state: EngineState, batches: Sequence[Batch]) -> None:
         """Carry on from `state`. A first step on `batches` is thrown away.

@@ -6,22 +6,20 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from dgscale.config import TrainConfig
 from dgscale.engine.base import Engine, EngineState, add_terms, host_copy, weigh_terms
 from dgscale.engine.group import Group
-from dgscale.engine.optim import build_optimizer
+from dgscale.engine.optim import build_optimizer, create_slots
 from dgscale.engine.precision import autocast, weight_type
 from dgscale.nn.batch import Batch
 
 
 class DDPEngine(Engine):
     def __init__(self, module: nn.Module, config: TrainConfig, group: Group) -> None:
-        self.module, self.config, self.group = module, config, group
-        module.to(group.device, weight_type(config.precision))
+        super().__init__(module.to(group.device, weight_type(config.precision)), config, group)
         if group.device.type == "cuda":
             for weight in module.parameters():
                 if weight.dim() == 4:
@@ -31,12 +29,8 @@ class DDPEngine(Engine):
             with warnings.catch_warnings():  # Its successor is not in every torch that we support.
                 warnings.filterwarnings("ignore", ".*broadcast_buffers")
                 self.wrapped = DistributedDataParallel(module, broadcast_buffers=False, gradient_as_bucket_view=True)
-        self.trained = {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
         self.optimizer = build_optimizer(module, config)
-        if config.optimizer == "sgd" and config.momentum:
-            # Fused SGD leaves its momentum uninitialised if fp16 overflow cancels the first step.
-            for weight in self.trained.values():
-                self.optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        create_slots(self.optimizer)  # Fused SGD leaves them uninitialised if fp16 overflow cancels the first step.
         self.scaler = torch.amp.GradScaler(group.device.type, enabled=config.precision == "fp16")
         self.skipped = torch.zeros((), dtype=torch.int64, device=group.device)
 
@@ -50,7 +44,7 @@ class DDPEngine(Engine):
             totals = add_terms(totals, terms)
         if self.config.clip_grad or self.scaler.is_enabled():
             self.scaler.unscale_(self.optimizer)
-            norm = nn.utils.get_total_norm([weight.grad for weight in self.trained.values() if weight.grad is not None])
+            norm = self.gradient_norm()
             if self.config.clip_grad:
                 nn.utils.clip_grads_with_norm_(self.trained.values(), self.config.clip_grad, norm)
             if self.scaler.is_enabled():
@@ -67,10 +61,7 @@ class DDPEngine(Engine):
         self.skipped.zero_()
         return count
 
-    def weights(self) -> dict[str, Tensor]:
-        if self.group.size > 1 and self.config.batchnorm == "local":
-            for buffer in self.module.buffers():
-                dist.broadcast(buffer, 0)
+    def _tensors(self) -> dict[str, Tensor]:
         return {name: host_copy(values) for name, values in self.module.state_dict().items()}
 
     def _slots(self) -> dict[str, Tensor]:
@@ -92,7 +83,7 @@ class DDPEngine(Engine):
     def _overwrite(self, state: EngineState) -> None:
         self.module.load_state_dict(state.weights)
         for name, values in self._slots().items():
-            values.copy_(state.optimizer[name])
+            values.copy_(state.slot(*name.rsplit("/", 1)))
         if state.scaler:
             saved = {"scale": state.scaler["scale"], "_growth_tracker": int(state.scaler["good_steps"])}
             self.scaler.load_state_dict(self.scaler.state_dict() | saved)

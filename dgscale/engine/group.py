@@ -1,18 +1,19 @@
 """The ranks of a job: joining them, choosing each one's device, and passing small objects between them."""
 
 import os
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
-from dgscale.errors import DgscaleError
+from dgscale.errors import DgscaleError, summary
 from dgscale.views import usable_cores
 
 T = TypeVar("T")
@@ -32,6 +33,10 @@ class Group:
     @property
     def is_main(self) -> bool:
         return self.rank == 0
+
+    @property
+    def backend(self) -> str:
+        return "nccl" if self.device.type == "cuda" else "gloo"
 
     @property
     def cores(self) -> int:
@@ -106,25 +111,37 @@ def _fresh_store(rank: int, size: int, timeout: timedelta) -> dist.Store:
     return dist.PrefixStore(f"dgscale/{token}", store)
 
 
+def _connect(size: int, timeout: timedelta) -> Group:
+    rank, local_rank = int(os.environ["RANK"]), int(os.environ.get("LOCAL_RANK", 0))
+    local_size = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or local_rank + 1)
+    group = Group(choose_device(local_rank, local_size), rank, size, local_rank, local_size)
+    if "OMP_NUM_THREADS" not in os.environ:  # torchrun sets it; other launchers let every rank take every core.
+        torch.set_num_threads(group.cores)
+    dist.init_process_group(
+        group.backend,
+        store=_fresh_store(rank, size, timeout),
+        rank=rank,
+        world_size=size,
+        timeout=timeout,
+        device_id=group.device if group.backend == "nccl" else None,
+    )
+    return replace(group, host=dist.new_group(backend="gloo", timeout=timeout))
+
+
 @contextmanager
 def join_group(timeout: float = 600) -> Iterator[Group]:
     """Join the ranks that the launcher's environment describes; with no launcher, a group of one."""
-    size = int(os.environ.get("WORLD_SIZE", 1))
-    if size == 1:
-        yield Group(choose_device())
-        return
-    rank, local_rank = int(os.environ["RANK"]), int(os.environ.get("LOCAL_RANK", 0))
-    local_size = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or local_rank + 1)
-    device, limit = choose_device(local_rank, local_size), timedelta(seconds=timeout)
-    on_gpu = device.type == "cuda"
-    dist.init_process_group(
-        "nccl" if on_gpu else "gloo",
-        store=_fresh_store(rank, size, limit),
-        rank=rank,
-        world_size=size,
-        timeout=limit,
-        device_id=device if on_gpu else None,
-    )
-    yield Group(device, rank, size, local_rank, local_size, dist.new_group(backend="gloo", timeout=limit))
+    size, joined_before = int(os.environ.get("WORLD_SIZE", 1)), dist.is_initialized()
+    try:
+        yield Group(choose_device()) if size == 1 else _connect(size, timedelta(seconds=timeout))
+    except RuntimeError as error:
+        # gloo's failures have no class of their own.
+        if not isinstance(error, dist.DistError) and not re.search("gloo/transport|by peer|Timed out", str(error)):
+            raise
+        raise DgscaleError(
+            f"Lost contact with another rank, which died or was silent for longer than --timeout {timeout:g} s "
+            f"({summary(error)}). The same command carries on from the last checkpoint, as --max-restarts does."
+        ) from error
     # Not after an error: the other ranks would fail on the closed connection before this one has said why.
-    dist.destroy_process_group()
+    if dist.is_initialized() and not joined_before:
+        dist.destroy_process_group()

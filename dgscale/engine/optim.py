@@ -24,6 +24,17 @@ def build_optimizer(module: nn.Module, config: TrainConfig) -> torch.optim.Optim
     return kind(groups, lr=0.0, betas=(config.momentum, 0.999), fused=True)
 
 
+def create_slots(optimizer: torch.optim.Optimizer) -> None:
+    """Give every weight the zeros that its first update would start from."""
+    for group in optimizer.param_groups:
+        for weight in group["params"]:
+            if "betas" in group:
+                moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+                optimizer.state[weight] = {"step": torch.zeros((), device=weight.device), **moments}
+            elif group["momentum"]:
+                optimizer.state[weight] = {"momentum_buffer": torch.zeros_like(weight)}
+
+
 def learning_rate(config: TrainConfig, step: int) -> float:
     """The rate of `step`, which counts from 1. `config` is resolved."""
     assert config.lr is not None and config.steps is not None and config.warmup_steps is not None

@@ -46,11 +46,13 @@ def _folder(config: TrainConfig, fingerprint: str) -> str:
 
 def resolve(config: TrainConfig, options: MethodOptions, split: Split, fingerprint: str, group: Group) -> TrainConfig:
     """`config` with a value for everything."""
-    if config.batch_size < group.size:
+    if config.batch_size < (least := max(group.size, 2) * config.accumulate):
         raise DgscaleError(
-            f"--batch-size {config.batch_size} leaves some of the {group.size} ranks without an image. "
-            "It counts the images of all ranks together: raise it."
+            f"--batch-size {config.batch_size} is too small to share among {group.size} ranks with --accumulate "
+            f"{config.accumulate}. It counts the images of all ranks together: make it {least} or more."
         )
+    if config.batchnorm == "local" and config.batch_size < 2 * group.size * config.accumulate:
+        raise DgscaleError("--batchnorm local needs two images a rank. Raise --batch-size, or use --batchnorm sync.")
     if config.select == "source-val" and not len(split.val):
         log.warning("There are no validation images to select by, so the run keeps its last weights.")
     steps = _steps(config, len(split.train))

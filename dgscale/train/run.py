@@ -25,8 +25,10 @@ from dgscale.data.synthetic import DEMO_DATA, draw_shapes
 from dgscale.engine.base import Engine
 from dgscale.engine.checkpoints import Checkpoint
 from dgscale.engine.ddp import DDPEngine
+from dgscale.engine.deepspeed_config import deepspeed_json, resolve_engine
 from dgscale.engine.group import Group, join_group
 from dgscale.engine.precision import HALF_TYPES, cuda_math
+from dgscale.engine.zero import DeepSpeedEngine
 from dgscale.errors import DgscaleError
 from dgscale.files import write_atomic
 from dgscale.methods import Method, find_method
@@ -45,7 +47,7 @@ from dgscale.train.stopping import listen
 def train(config: TrainConfig, group: Group | None = None) -> tuple[Run, dict[str, Any]]:
     """Train to the end, or carry on an unfinished run. Returns the run and its result, on every rank."""
     with ExitStack() as stack:
-        group = group or stack.enter_context(join_group())
+        group = group or stack.enter_context(join_group(config.timeout))
         if not group.is_main:
             log.setLevel(logging.ERROR)
         config, split, fingerprint = plan(config, group)
@@ -62,13 +64,14 @@ def train(config: TrainConfig, group: Group | None = None) -> tuple[Run, dict[st
             return run, _fit(config, folder.identity(config, fingerprint), run, split, group, method, found)
         except torch.OutOfMemoryError as error:
             raise DgscaleError(
-                "The GPU is out of memory. Add ranks, pass --grad-checkpointing, or lower --batch-size or --image-size."
+                "The GPU is out of memory. Add ranks, pass --grad-checkpointing or --accumulate 2, or lower --batch-size."
             ) from error
 
 
 def plan(config: TrainConfig, group: Group) -> tuple[TrainConfig, Split, str]:
     """The resolved settings, the split and the data's fingerprint."""
     options = find_method(config.method).Options.parse(config.method_options)
+    config = resolve_engine(config)
     if config.data is None:
         log.info(f"No --data given, so this trains on the built-in demo set: synthetic shapes, in {DEMO_DATA}.")
     catalog = open_data(draw_shapes() if config.data is None else config.data)
@@ -77,7 +80,10 @@ def plan(config: TrainConfig, group: Group) -> tuple[TrainConfig, Split, str]:
     if len(set(fingerprints) - {None}) > 1:
         raise DgscaleError(f"The nodes see different images in {config.data}. Copy the same data to each.")
     fingerprint = str(fingerprints[0])
-    return resolve(config, options, split, fingerprint, group), split, fingerprint
+    config = resolve(config, options, split, fingerprint, group)
+    if config.engine == "deepspeed":
+        deepspeed_json(config, group.size)  # A contradiction is refused before anything is written.
+    return config, split, fingerprint
 
 
 def build_method(config: TrainConfig, classes: int, ranks: int = 1) -> Method:
@@ -95,20 +101,20 @@ def build_method(config: TrainConfig, classes: int, ranks: int = 1) -> Method:
 
 
 def build_steps(config: TrainConfig, split: Split, group: Group, edges: bool) -> Steps:
-    sampler = make_sampler(config.sampler, split, config.batch_size, config.seed)
+    sampler = make_sampler(config.sampler, split, config.batch_size, config.seed, config.per_class)
     recipe = Recipe(config.augment, config.image_size, config.flip)
-    return Steps(split, sampler, recipe, config.seed, edges, group.rank, group.size)
+    return Steps(split, sampler, recipe, config.seed, edges, group.rank, group.size, config.accumulate)
 
 
 def build_engine(method: Method, config: TrainConfig, group: Group) -> Engine:
-    return DDPEngine(method, config, group)
+    return (DeepSpeedEngine if config.engine == "deepspeed" else DDPEngine)(method, config, group)
 
 
 def _announce(config: TrainConfig, split: Split, group: Group, checkpoint: Checkpoint | None) -> None:
     log.info(
         f"Training {config.method} with {config.backbone} at {config.image_size} px, {config.steps} steps of "
         f"{config.batch_size} images, on {group.size} {group.device.type} rank{'s' * (group.size > 1)} "
-        f"in {config.precision}, into {config.out}."
+        f"{'' if config.engine == 'ddp' else f'under ZeRO-{config.zero_stage} '}in {config.precision}, into {config.out}."
     )
     held_out = f"Held out: {', '.join(split.targets)} ({len(split.target)} images)" if split.targets else "No target"
     log.info(
@@ -141,7 +147,7 @@ def _fit(
         open_display(group.is_main, done, config.steps) as display,
     ):
         engine, feed = build_engine(method, config, group), Feeder(method, config.seed, group.device)
-        evaluator = Evaluator(Classifier(card), split.catalog, group, config.batch_size)
+        evaluator = Evaluator(Classifier(card), split.catalog, group, config.batch_size // config.accumulate)
         loop = Loop(config, identity, run, split, group, engine, feed, evaluator, display, stop)
         if checkpoint:
             loop.resume(checkpoint, next(loader))

@@ -11,6 +11,7 @@ CASES = {
     "fsdcl": "--method fsdcl --dropout 0.2 --optimizer adamw --lr 1e-3",
     "fsdcl-paper": "--method fsdcl --method.reading paper --grad-checkpointing --lr 1e-3",
     "safs": "--method safs --method.alpha 1",
+    "accumulated": "--method fsdcl --sampler class-aware --batch-size 19 --accumulate 2",
 }
 
 
@@ -26,9 +27,7 @@ def run_cases(ranks, shapes, folder):
 
 @pytest.fixture(scope="module")
 def alone(shapes, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CUDA_VISIBLE_DEVICES", "")
-        return run_cases(1, shapes, tmp_path_factory.mktemp("alone"))
+    return run_cases(1, shapes, tmp_path_factory.mktemp("alone"))
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 8])

@@ -9,7 +9,7 @@ from dgscale.engine.group import Group
 from dgscale.methods import METHODS
 from dgscale.train.feed import Feeder
 from dgscale.train.run import build_engine, build_method, plan
-from tests.support import final_weights, largest_gap, make_batch, metrics, python, result, torchrun, train_many
+from tests.support import final_weights, largest_gap, make_batch, metrics, python, result, rewind, torchrun, train_many
 
 pytestmark = pytest.mark.gpu
 
@@ -97,6 +97,21 @@ def test_two_ranks_with_the_fused_batchnorm_kernels_match_one(tiny):
     for method in ("fsdcl", "safs"):
         assert largest_gap(final_weights(f"{method}-fp64-1"), final_weights(f"{method}-fp64-2")) < 1e-8
         assert metrics(f"{method}-bf16-2")[0]["loss"] == pytest.approx(metrics(f"{method}-bf16-1")[0]["loss"], rel=0.02)
+
+
+@pytest.mark.parametrize("stage", ["0", "1", "2", "3", "2 --offload-optimizer", "3 --offload-optimizer"])
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_deepspeed_follows_ddp_and_resumes(stage, precision, tiny):
+    flags = [
+        *tiny,
+        *f"--precision {precision} --steps 12 --checkpoint-every 10 --optimizer sgd --lr 0.01 --workers 0".split(),
+    ]
+    zero = [*flags, "--engine", "deepspeed", "--zero-stage", *stage.split()]
+    train_many(1, [[*flags, "--out", "ddp"], [*zero, "--out", "zero"]], "share-gpu")
+    train_many(1, [[*zero, "--out", rewind("zero", "again")]], "share-gpu")
+    for run in ("zero", "again"):
+        assert metrics(run)[-1]["loss"] == pytest.approx(metrics("ddp")[-1]["loss"], rel=0.03)
+        assert result(run)["skipped_steps"] < 8
 
 
 def test_more_ranks_than_gpus_is_refused_once(tiny):
