@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test test-cluster lint install
 
 demo: install
 	$(BIN)/dgscale demo
 
 test: install
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
+
+# Needs root, and Debian's iproute2, slurmctld, slurmd, slurm-client and munge.
+test-cluster: install
+	PATH="$$PATH:/usr/sbin" $(BIN)/pytest -m cluster
 
 lint: install
 	$(BIN)/ruff check .

@@ -85,3 +85,17 @@ def test_pooled_batches_see_each_image_once_a_pass():
     split = split_data(tree({"a/x": 20, "b/y": 4}), (), (), 0, 0)
     sampler = make_sampler("pooled", split, 8, 0)
     assert sorted(np.concatenate([sampler.rows(step) for step in (4, 5, 6)])) == list(range(24))
+
+
+def test_the_class_aware_sampler_draws_each_class_from_several_domains():
+    counts = {f"{domain}/{label:02}": 6 for domain in "abc" for label in range(20)}
+    del counts["c/07"]
+    split = split_data(tree(counts), (), (), 0, 0)
+    sampler = make_sampler("class-aware", split, 12, 0, per_class=3)
+    runs = np.concatenate([sampler.rows(step) for step in range(1, 31)]).reshape(-1, 3)
+    for run in runs:
+        (label,) = set(split.labels[run])
+        assert len(set(split.domains[run])) == (2 if label == 7 else 3)
+    assert set(runs.flatten()) == set(split.train) and set(np.bincount(split.labels[runs[:, 0]])) == {6}
+    assert np.array_equal(make_sampler("class-aware", split, 12, 0, 3).rows(30), runs[-4:].flatten())
+    assert len(make_sampler("class-aware", split, 13, 0, 3).rows(2)) == 13

@@ -122,3 +122,11 @@ def test_a_terminal_gets_a_live_bar_and_a_pipe_plain_lines(dgscale, tiny):
         while True:
             shown += os.read(reader, 4096)
     assert job.wait() == 0 and all(part in shown.decode() for part in ("━", "img/s", "consistency", "4/4"))
+
+
+@pytest.mark.parametrize(("batchnorm", "same"), [("frozen", True), ("sync", False)])
+def test_accumulation_changes_nothing_but_the_span_of_batch_statistics(batchnorm, same, dgscale, tiny):
+    flags = [*tiny, *f"--method erm --precision fp64 --batch-size 13 --optimizer sgd --batchnorm {batchnorm}".split()]
+    for parts in ("1", "3"):
+        dgscale("train", *flags, "--accumulate", parts, "--out", parts)
+    assert (largest_gap(final_weights("1"), final_weights("3")) < 1e-12) == same
