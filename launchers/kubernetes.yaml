@@ -61,6 +61,8 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: status.podIP
+            - name: TORCH_DISABLE_SHARE_RDZV_TCP_STORE # Without it, a pod that is replaced cannot rejoin.
+              value: "1"
             - name: HF_HOME # The weights are downloaded once and outlive the pods.
               value: /runs/.huggingface
           resources:

@@ -8,6 +8,9 @@
 # Where host names do not resolve, set NODE_ADDR to each node's own address.
 set -euo pipefail
 
+# Otherwise the nodes that survive never tell a returning one where the ranks meet, and all of them time out.
+export TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1
+
 options=()
 if [[ -n "${NODE_ADDR:-}" ]]; then
   options+=(--local-addr "$NODE_ADDR")
