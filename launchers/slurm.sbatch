@@ -21,25 +21,18 @@ set -uo pipefail
 
 STOPPED=75
 
-# Waits for process $1, through any signals that interrupt the wait, and returns its status.
-outlast() {
-  while kill -0 "$1" 2>/dev/null; do wait "$1"; done
-  wait "$1"
-}
-
 # Runs once on each node. torchrun exits with 1 for a stop and for a failure alike, so this tells the two apart.
+# SLURM signals every process of the step. Passing a signal on as well would make torchrun abandon the saving ranks.
 # shellcheck disable=SC2329 # srun calls it.
 on_node() {
-  local data=$1 out=$2 stopped='' child='' status
+  local data=$1 out=$2 stopped=''
   shift 2
-  trap 'stopped=1; kill -TERM $child 2>/dev/null' TERM USR1
+  trap 'stopped=1' TERM USR1
   if [[ "${STAGE_DIR:-}" != none ]]; then
     stage=$(mktemp -d "${STAGE_DIR:-${SLURM_TMPDIR:-/tmp}}/dgscale-$SLURM_JOB_ID-XXXX") || return
     trap 'chmod -R u+w "$stage"; rm -rf "$stage"' EXIT
     echo "Staging $data to $stage on $(hostname)." >&2
-    cp -RL -- "$data" "$stage/" &
-    child=$!
-    outlast "$child" || return $((stopped ? STOPPED : 1))
+    cp -RL -- "$data" "$stage/" || return $((stopped ? STOPPED : 1))
     data="$stage/$(basename -- "$data")"
   fi
   [[ -z "$stopped" ]] || return "$STOPPED"
@@ -48,11 +41,7 @@ on_node() {
     --rdzv-id "$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}" --rdzv-conf "is_host=$((SLURM_NODEID == 0))" \
     --local-addr "$SLURMD_NODENAME" --max-restarts "${RESTARTS:-3}" \
     --signals-to-handle SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1 \
-    -m dgscale.train --data "$data" --out "$out" "$@" &
-  child=$!
-  outlast "$child"
-  status=$?
-  return $((status && stopped ? STOPPED : status))
+    -m dgscale.train --data "$data" --out "$out" "$@" || return $((stopped ? STOPPED : 1))
 }
 
 if (($# < 2)); then
@@ -61,7 +50,7 @@ if (($# < 2)); then
 fi
 HEAD=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 export HEAD STOPPED
-export -f on_node outlast
+export -f on_node
 
 # USR1 warns of the time limit. TERM reaches this shell from scancel, which must not requeue, and from a preemption
 # with no grace time, which SLURM requeues by itself.
@@ -70,7 +59,9 @@ trap 'scancel --signal=USR1 "$SLURM_JOB_ID"' USR1
 trap 'terminated=1' TERM
 
 srun --ntasks-per-node=1 bash -c 'on_node "$@"' on_node "$@" &
-outlast $!
+step=$!
+while kill -0 "$step" 2>/dev/null; do wait "$step"; done # A signal ends a wait early.
+wait "$step"
 status=$?
 if ((status == STOPPED)) && [[ -z "$terminated" ]]; then
   echo "The run is saved and unfinished. Requeueing job $SLURM_JOB_ID." >&2

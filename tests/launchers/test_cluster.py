@@ -14,7 +14,7 @@ from tests.support import ROOT, TINY, train_many
 
 pytestmark = pytest.mark.cluster
 
-FLAGS = [*TINY, *"--steps 150 --log-every 1 --eval-every 50".split()]
+FLAGS = [*TINY, *"--steps 80 --log-every 1 --eval-every 40".split()]
 
 
 @pytest.fixture
@@ -102,7 +102,9 @@ PartitionName=high Nodes=localhost PriorityTier=9
 def slurm(namespace, tmp_path):
     """Runs a SLURM command against daemons of this test's own, and returns its output."""
     assert shutil.which("slurmctld"), "this test needs slurmctld, slurmd, slurm-client and munge"
-    inside = ["ip", "netns", "exec", name := namespace("slurm")]
+    name = namespace("slurm")
+    inside = ["nsenter", f"--net=/run/netns/{name}"]  # `ip netns exec` would hide /sys/fs/cgroup from slurmd.
+    (tmp_path / "spool").mkdir()
     ip(f"-n {name} address add 127.0.0.2/8 dev lo")  # Without a second address, SLURM's name look-ups fail.
     (conf := tmp_path / "slurm.conf").write_text(SLURM_CONF.format(here=tmp_path))
     (key := tmp_path / "munge.key").write_bytes(os.urandom(128))
@@ -147,8 +149,8 @@ def test_the_slurm_script(event, slurm, shapes, tmp_path):
     assert "Stopped at step" in Path("job.out").read_text() and not any(stage.iterdir())
     assert state()["JobState"] == ("CANCELLED" if event == "cancelled" else "PENDING")
     if event != "cancelled":
-        slurm("scontrol", "update", f"JobId={job}", "StartTime=now")  # A requeued job would wait two minutes.
         train_many(2, [["--data", shapes, *FLAGS, "--out", "unbroken"]])
+        slurm("scontrol", "update", f"JobId={job}", "StartTime=now")  # A requeued job would wait two minutes.
         wait_for(lambda: state()["JobState"] not in ("PENDING", "RUNNING", "COMPLETING"), "the job to end", pause=1)
         assert (state()["JobState"], state()["Restarts"]) == ("COMPLETED", "1"), Path("job.out").read_text()
         assert_same_run("run", "unbroken")
