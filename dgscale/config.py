@@ -26,14 +26,18 @@ class TrainConfig:
 
     data: str | None = option(
         None,
-        "A folder of DOMAIN/CLASS/image or CLASS/image. Without it, the synthetic demo set.",
+        "A folder (DOMAIN/CLASS/image, split lists or Parquet), a CSV file or a pack. Default: the synthetic demo set.",
         section="data",
         metavar="PATH",
         free=True,  # The run holds a fingerprint of the images instead, so the folder may move.
     )
     target: tuple[str, ...] = option((), "Domains held out, and scored once training is over.")
     sources: tuple[str, ...] = option((), "Domains to train on. Default: all but the targets.")
-    val_fraction: float = option(0.2, "Share of each source class held out for validation.", at_least=0, below=1)
+    protocol: Literal["official", "domainbed"] = option(
+        "official", "official uses a data set's own splits; domainbed ignores them, and scores 80 in 100 target images."
+    )
+    val_fraction: float = option(0.2, "Share that validates, where no official split does.", at_least=0, below=1)
+    val_limit: int | None = option(None, "Validate on at most this many images of each source.", at_least=1)
     image_size: int = option(224, "Side of the square input, in pixels.", at_least=16, at_most=2048)
     augment: Augment = option("domainbed", "Augmentation recipe.")
     flip: bool = option(True, "Let the recipe mirror images. Turn it off for digits and text.")

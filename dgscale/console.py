@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -58,3 +59,20 @@ def progress_bar(visible: bool = True) -> "Progress":
         refresh_per_second=4,
         disable=not (visible and sys.stderr.isatty()),
     )
+
+
+@contextmanager
+def counting(what: str, total: int, visible: bool = True) -> Iterator[Callable[[int], None]]:
+    """Yields a function to tell of more items done. Off a terminal, long work logs a line every half minute."""
+    bar, logged = progress_bar(visible), time.monotonic()
+    task = bar.add_task(what, total=total, note="")
+
+    def advance(count: int) -> None:
+        nonlocal logged
+        bar.advance(task, count)
+        if visible and bar.disable and time.monotonic() - logged > 30:
+            logged = time.monotonic()
+            log.info(f"{what} {bar.tasks[0].completed:,.0f}/{total:,}")
+
+    with bar:
+        yield advance

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from dgscale.errors import DgscaleError, summary
 
 PARTIAL = ".partial"
+_LOCK_WAIT = 8  # Seconds. A killed job's loader workers take up to 5 to notice, and hold its lock until then.
 
 
 @contextmanager
@@ -35,6 +38,22 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def holding(folder: Path, refusal: str) -> Iterator[None]:
+    """Create `folder` and hold it against other processes. The system frees the lock when its holder dies."""
+    lock = FileLock(folder / ".lock", timeout=_LOCK_WAIT)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise DgscaleError(refusal) from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:

@@ -68,6 +68,10 @@ class Parser(jsonargparse.ArgumentParser):
     def __init__(self, prog: str = "dgscale", description: str | None = None, **kwargs: Any) -> None:
         super().__init__(prog=prog, description=description, formatter_class=_Help, allow_abbrev=False, **kwargs)
 
+    def add_choice(self, name: str, choices: Any, default: str, help: str) -> None:
+        """`choices` is a Literal type."""
+        self.add_argument(name, type=choices, default=default, metavar="|".join(get_args(choices)), help=help)
+
     def add_fields(self, cls: type, prefix: str = "") -> None:
         """Add a flag for each `option` field of the dataclass `cls`. A field with a `section` opens a heading."""
         hints = get_type_hints(cls)

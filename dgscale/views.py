@@ -14,6 +14,7 @@ from dgscale.card import ModelCard
 from dgscale.images import Pixels, UnreadableImage
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -29,27 +30,32 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int = 0
+) -> Iterator[Result]:
+    """`map` in threads: in order, and only `ahead` items (or four a thread) in front of the reader."""
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > max(ahead, 4 * threads):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
 def view_batches(
     card: ModelCard, items: Iterable[Item], read: Callable[[Item], bytes], batch_size: int, threads: int
 ) -> Iterator[Views[Item]]:
-    """Keeps the order of `items`, and holds three batches at most."""
+    """Keeps the order of `items`, and works two batches ahead."""
 
-    def fill(views: Views[Item], place: int) -> None:
+    def view(item: Item) -> tuple[Item, Pixels, str | None]:
         try:
-            views.pixels[place] = card.view(read(views.items[place]))
+            return item, card.view(read(item)), None
         except UnreadableImage as error:
-            views.errors[place] = str(error)
+            return item, np.zeros((card.size, card.size, 3), np.uint8), str(error)
 
-    remaining = iter(items)
-    ahead: deque[tuple[Views[Item], list[Future[None]]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        while True:
-            while len(ahead) < 3 and (chunk := list(islice(remaining, batch_size))):
-                views = Views(chunk, np.zeros((len(chunk), card.size, card.size, 3), np.uint8), {})
-                ahead.append((views, [pool.submit(fill, views, place) for place in range(len(chunk))]))
-            if not ahead:
-                return
-            views, jobs = ahead.popleft()
-            for job in jobs:
-                job.result()
-            yield views
+    viewed = map_ahead(view, items, threads, 2 * batch_size)
+    while batch := list(islice(viewed, batch_size)):
+        chunk, pixels, errors = zip(*batch, strict=True)
+        yield Views(list(chunk), np.stack(pixels), {place: error for place, error in enumerate(errors) if error})

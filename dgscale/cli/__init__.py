@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from dgscale import __version__
 from dgscale.console import show_log
@@ -16,30 +16,31 @@ _COMMANDS = {
     "export": "Write a run's model as one ONNX file.",
     "predict": "Label images with an ONNX model.",
     "eval": "Score a run or an ONNX model on labelled images.",
+    "data": "Inspect, pack or download a data set.",
     "demo": "Train, score, export and predict on a small synthetic data set.",
 }
 _GRACE = 15  # Seconds.
 
 
-def _usage() -> str:
-    commands = "".join(f"  {name:9}{text}\n" for name, text in _COMMANDS.items())
-    return (
-        "usage: dgscale COMMAND [FLAGS]\n\n"
-        "Train image classifiers that hold up on domains they never saw, and ship them as ONNX.\n\n"
-        f"{commands}\n`dgscale COMMAND --help` lists a command's flags; `dgscale --version` prints the version."
-    )
+def dispatch(prog: str, about: str, commands: Mapping[str, str], package: str, words: Sequence[str]) -> int:
+    """Run the module of `package` that the first word names."""
+    if not words or words[0] in ("-h", "--help"):
+        listing = "".join(f"  {name:9}{text}\n" for name, text in commands.items())
+        print(
+            f"usage: {prog} COMMAND [FLAGS]\n\n{about}\n\n{listing}\n`{prog} COMMAND --help` lists a command's flags."
+        )
+        return 0
+    if words[0] not in commands:
+        raise unknown("command", words[0], commands)
+    return importlib.import_module(f"{package}.{words[0]}").main(words[1:]) or 0
 
 
 def _run(words: Sequence[str]) -> int:
-    if not words or words[0] in ("-h", "--help"):
-        print(_usage())
-    elif words[0] == "--version":
+    if list(words) == ["--version"]:
         print(f"dgscale {__version__}")
-    elif words[0] in _COMMANDS:
-        return importlib.import_module(f"dgscale.cli.{words[0]}").main(words[1:]) or 0
-    else:
-        raise unknown("command", words[0], _COMMANDS)
-    return 0
+        return 0
+    about = "Train image classifiers that hold up on domains they never saw, and ship them as ONNX."
+    return dispatch("dgscale", about, _COMMANDS, __name__, words)
 
 
 def main(words: Sequence[str] | None = None) -> int:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from dgscale.console import log, progress_bar
+from dgscale.cli.tables import print_table
+from dgscale.console import counting, log
 from dgscale.errors import DgscaleError
 from dgscale.flags import Parser
-from dgscale.names import fold, printable
+from dgscale.names import fold
 from dgscale.runs import find_run
 
 if TYPE_CHECKING:
@@ -33,15 +34,19 @@ def _open_model(path: Path) -> tuple["Logits", "ModelCard"]:
     return model.logits, model.card
 
 
-def _score(model: Path, data: str, domains: Sequence[str]) -> "Scores":
+def _score(model: Path, data: str, domains: Sequence[str], split: str) -> "Scores":
     import numpy as np
 
     from dgscale.data.answers import answer_batches, score_rows, warn_unreadable
+    from dgscale.data.catalog import SPLITS
     from dgscale.data.discover import open_data
     from dgscale.views import usable_cores
 
     catalog = open_data(data)
-    rows = catalog.rows_of(catalog.find_domains(domains or catalog.domain_names))
+    chosen = catalog.find_domains(domains or catalog.domain_names)
+    rows = catalog.test_rows(chosen) if split == "test" else catalog.rows_of(chosen, SPLITS.get(split))
+    if not len(rows):
+        raise DgscaleError(f"Those domains of {data} have no official {split} split. Leave --split out.")
     logits, card = _open_model(model)
     present, known = (
         [catalog.class_names[label] for label in np.unique(catalog.labels[rows])],
@@ -56,46 +61,43 @@ def _score(model: Path, data: str, domains: Sequence[str]) -> "Scores":
     if strangers:
         log.warning(f"The model lacks the classes {', '.join(strangers)}. Their images count as wrong answers.")
     answers = []
-    with progress_bar() as bar:
-        task = bar.add_task("scoring", total=len(rows), note="")
+    with counting("scoring", len(rows)) as advance:
         for batch, unreadable in answer_batches(logits, card, catalog, rows, usable_cores()):
             answers.append(batch)
             warn_unreadable(unreadable)
-            bar.advance(task, len(batch))
+            advance(len(batch))
     return score_rows(np.concatenate(answers), card.classes, catalog, rows)
 
 
 def _print_table(scores: "Scores") -> None:
     """A column a domain; a row a class, then the totals."""
     domains = list(scores.accuracy)
-    rows = [["class", *domains]]
+    rows = []
     for name in sorted({name for figures in scores.per_class.values() for name in figures}, key=fold):
         rows.append([name, *(f"{each[name]:.2%}" if name in each else "-" for each in scores.per_class.values())])
     totals = [["accuracy", *(f"{scores.accuracy[domain]:.2%}" for domain in domains)]]
     totals.append(["images", *map(str, scores.images.values())])
     if any(scores.unreadable.values()):
         totals.append(["unreadable", *map(str, scores.unreadable.values())])
-    cells = [[printable(cell) for cell in row] for row in rows + totals]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(len(rows), ["-" * width for width in widths])
-    for first, *rest in cells:
-        print(
-            first.ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)), sep="  "
-        )
+    print_table(["class", *domains], rows, totals)
 
 
 def main(words: Sequence[str]) -> None:
     parser = Parser("dgscale eval", "Score a run or an ONNX model on labelled images, by domain and by class.")
     parser.add_argument("model", metavar="RUN|MODEL.onnx", help="A run's folder, or a file written by dgscale export.")
     parser.add_argument(
-        "--data", type=str, required=True, metavar="PATH", help="A folder of domains or classes, a class, or an image."
+        "--data", type=str, required=True, metavar="PATH", help="As in training, or one class or image."
     )
     parser.add_argument("--domains", type=str, nargs="+", metavar="NAME", help="The domains to score. Default: all.")
-    parser.add_argument(
-        "--format", type=Literal["table", "json"], default="table", metavar="table|json", help="The output."
+    parser.add_choice(
+        "--split",
+        Literal["test", "val", "train", "all"],
+        "test",
+        "An official split. A domain without a test split is scored whole.",
     )
+    parser.add_choice("--format", Literal["table", "json"], "table", "The output.")
     args = parser.read(words)
-    scores = _score(Path(args.model).expanduser(), args.data, args.domains or ())
+    scores = _score(Path(args.model).expanduser(), args.data, args.domains or (), args.split)
     if args.format == "json":
         print(json.dumps({**dataclasses.asdict(scores), "mean_accuracy": scores.mean_accuracy}, indent=2))
     else:

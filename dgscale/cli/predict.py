@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from dgscale.console import log, progress_bar
+from dgscale.console import counting, log
 from dgscale.errors import DgscaleError
 from dgscale.flags import Parser
 from dgscale.names import printable
@@ -72,13 +72,7 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument("model", metavar="MODEL.onnx", help="A file written by dgscale export.")
     parser.add_argument("paths", nargs="+", metavar="PATH", help="Image files, or folders to search.")
     parser.add_argument("--top-k", type=int, default=1, metavar="K", help="How many classes to give for each image.")
-    parser.add_argument(
-        "--format",
-        type=Literal["table", "jsonl", "csv"],
-        default="table",
-        metavar="table|jsonl|csv",
-        help="The output.",
-    )
+    parser.add_choice("--format", Literal["table", "jsonl", "csv"], "table", "The output.")
     parser.add_argument("--batch-size", type=int, default=32, metavar="N", help="Images in each call of the model.")
     args = parser.read(words)
     if min(args.top_k, args.batch_size) < 1:
@@ -88,12 +82,12 @@ def main(words: Sequence[str]) -> int:
     predictor, files, failed = Predictor(args.model), _find_files(args.paths), 0
     classes = predictor.card.classes
     write = {"table": _table, "jsonl": _jsonl, "csv": _csv}[args.format](classes, min(args.top_k, len(classes)))
-    with progress_bar(visible=not sys.stdout.isatty()) as bar:  # On a terminal the rows themselves show the progress.
-        task = bar.add_task("predicting", total=len(files), note="")
+    # On a terminal the rows themselves show the progress.
+    with counting("predicting", len(files), visible=not sys.stdout.isatty()) as advance:
         for prediction in predictor.predict(files, args.top_k, args.batch_size):
             write(prediction)
             failed += prediction.error is not None
-            bar.advance(task)
+            advance(1)
     if failed:
         log.warning(f"{failed} of {len(files)} files could not be read. Their rows say why.")
     return int(failed > 0)

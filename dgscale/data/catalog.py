@@ -1,8 +1,8 @@
 """The index of a data set: a few flat arrays, whatever the images are stored in."""
 
-import os
 import unicodedata
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -11,10 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dgscale.errors import DgscaleError, unknown
-from dgscale.images import read_file
 from dgscale.names import fold
 
 Indices = NDArray[np.int64]
+
+# The official splits that an image belongs to, as bits. PACS's test list repeats its other two.
+TRAIN, VAL, TEST = 1, 2, 4
+SPLITS = {"train": TRAIN, "val": VAL, "test": TEST}
+SPLIT_WORDS = SPLITS | {"training": TRAIN, "valid": VAL, "validation": VAL, "crossval": VAL, "testing": TEST}
 
 
 class Store(Protocol):
@@ -23,46 +27,21 @@ class Store(Protocol):
     def name(self, row: int) -> str:
         """The image's path within the data set."""
 
-    def size(self, row: int) -> int:
-        """Its length in bytes; 0 if it cannot be read."""
+    def stamps(self, rows: Indices) -> NDArray[np.uint32]:
+        """The `stamp` of each row."""
 
     def read(self, row: int) -> bytes:
         """Raises `UnreadableImage`."""
 
 
-class Files:
-    """Files under a root. The paths are one buffer: forked workers would slowly copy a list of strings."""
-
-    def __init__(self, root: Path, paths: Sequence[str]) -> None:
-        encoded = [os.fsencode(path) for path in paths]
-        self.root = root
-        self._text = b"".join(encoded)
-        self._offsets = np.cumsum([0, *map(len, encoded)])
-
-    def name(self, row: int) -> str:
-        return os.fsdecode(self._text[self._offsets[row] : self._offsets[row + 1]])
-
-    def size(self, row: int) -> int:
-        try:
-            return (self.root / self.name(row)).stat().st_size
-        except OSError:
-            return 0
-
-    def read(self, row: int) -> bytes:
-        return read_file(self.root / self.name(row))
-
-
-def number_names(names: Sequence[str], also: Sequence[str] = ()) -> tuple[tuple[str, ...], Indices]:
-    """The distinct names among `names` and `also`, sorted, and the number of each of `names`."""
-    keys = {name: fold(name) for name in sorted({*names, *also}, reverse=True)}
-    spelling = {key: unicodedata.normalize("NFC", name) for name, key in keys.items()}
-    order = {key: number for number, key in enumerate(sorted(spelling))}
-    return tuple(spelling[key] for key in order), np.array([order[keys[name]] for name in names], np.int64)
+def stamp(name: str, size: int) -> int:
+    """Tells, without reading an image, that it was renamed or changed in length."""
+    return zlib.crc32(f"{name}\0{size}".encode(errors="surrogateescape"))
 
 
 @dataclass(frozen=True)
 class Catalog:
-    """`labels` and `domains` have a row an image, and index `class_names` and `domain_names`."""
+    """`labels`, `domains` and `splits` have a row an image. The first two index `class_names` and `domain_names`."""
 
     origin: Path
     store: Store
@@ -70,6 +49,21 @@ class Catalog:
     domain_names: tuple[str, ...]
     labels: Indices
     domains: Indices
+    splits: NDArray[np.uint8]
+
+    @classmethod
+    def from_names(
+        cls,
+        origin: Path,
+        store: Store,
+        classes: Sequence[str],
+        domains: Sequence[str],
+        splits: Sequence[int],
+        empty_domains: Iterable[str] = (),
+    ) -> "Catalog":
+        class_names, labels = _number(classes)
+        domain_names, numbers = _number(domains, empty_domains)
+        return cls(origin, store, class_names, domain_names, labels, numbers, np.array(splits, np.uint8))
 
     def find_domains(self, names: Sequence[str]) -> list[int]:
         """The numbers of the named domains, sorted. Each must hold images."""
@@ -85,5 +79,21 @@ class Catalog:
                 )
         return sorted({known[fold(name)] for name in names})
 
-    def rows_of(self, domains: Sequence[int]) -> Indices:
-        return np.flatnonzero(np.isin(self.domains, domains))
+    def rows_of(self, domains: Sequence[int], split: int | None = None) -> Indices:
+        """The rows of `domains`; with `split`, those in that official split."""
+        return np.flatnonzero(np.isin(self.domains, domains) & (True if split is None else self.splits & split > 0))
+
+    def test_rows(self, domains: Sequence[int]) -> Indices:
+        """Each domain's official test split, or the whole domain if it has none."""
+        tested = np.unique(self.domains[self.splits & TEST > 0])
+        return np.flatnonzero(
+            np.isin(self.domains, domains) & ((self.splits & TEST > 0) | ~np.isin(self.domains, tested))
+        )
+
+
+def _number(names: Sequence[str], also: Iterable[str] = ()) -> tuple[tuple[str, ...], Indices]:
+    """The distinct names among `names` and `also`, sorted, and the number of each of `names`."""
+    keys = {name: fold(name) for name in sorted({*names, *also}, reverse=True)}
+    spelling = {key: unicodedata.normalize("NFC", name) for name, key in keys.items()}
+    order = {key: number for number, key in enumerate(sorted(spelling))}
+    return tuple(spelling[key] for key in order), np.array([order[keys[name]] for name in names], np.int64)

@@ -45,10 +45,10 @@ class ClassSampler:
 
     def __init__(self, split: Split, batch_size: int, seed: int, per_class: int) -> None:
         self.batch_size, self.per_class = batch_size, per_class
-        self.classes = _Shuffled(np.arange(len(split.classes)), seed, "classes")
-        self.cells: list[list[_Shuffled]] = [[] for _ in split.classes]
+        self.cells: dict[int, list[_Shuffled]] = {}
         for (domain, label), rows in split.cells().items():
-            self.cells[label].append(_Shuffled(rows, seed, f"{domain}/{label}"))
+            self.cells.setdefault(label, []).append(_Shuffled(rows, seed, f"{domain}/{label}"))
+        self.classes = _Shuffled(np.array(sorted(self.cells)), seed, "classes")
 
     def rows(self, step: int) -> Indices:
         # Each batch starts a new run. If the last run is cut short, the images that it misses wait for the next pass.

@@ -10,4 +10,4 @@ steps: 15000
 optimizer: adam
 lr: 5e-5
 schedule: cosine
-val_fraction: 0.05
+val_limit: 5000

@@ -12,3 +12,4 @@ lr: 1e-4
 weight_decay: 5e-4
 schedule: constant
 warmup_steps: 0
+val_limit: 5000

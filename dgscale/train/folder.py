@@ -6,40 +6,27 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from dgscale.config import TrainConfig
 from dgscale.engine.checkpoints import Checkpoint, load_checkpoint
 from dgscale.errors import DgscaleError
-from dgscale.files import PARTIAL, write_atomic, writing
+from dgscale.files import PARTIAL, holding, write_atomic, writing
 from dgscale.flags import flag
 from dgscale.runs import Run
-
-_LOCK_WAIT = 8  # Seconds. A killed job's loader workers take up to 5 to notice, and hold its lock until then.
 
 
 @contextmanager
 def claim(run: Run) -> Iterator[None]:
-    """Hold the folder against other jobs. The system frees the lock when its holder dies."""
+    """Hold the folder against other jobs."""
     if not (run.checkpoints.exists() or run.result.exists()):
         for file in (run.config, run.metrics, run.validation, run.model):
             if file.exists():
                 raise DgscaleError(
                     f"{run.path} is not a run, and training would overwrite {file}. Choose another --out."
                 )
-    lock = FileLock(run.path / ".lock", timeout=_LOCK_WAIT)
-    with writing(run.path):
-        run.checkpoints.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise DgscaleError(
-                f"Another job is training in {run.path}. Wait for it, or choose another --out."
-            ) from None
-    try:
+    with holding(run.path, f"Another job is training in {run.path}. Wait for it, or choose another --out."):
+        with writing(run.path):
+            run.checkpoints.mkdir(exist_ok=True)
         yield
-    finally:
-        lock.release()
 
 
 def identity(config: TrainConfig, fingerprint: str) -> dict[str, Any]:

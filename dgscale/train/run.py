@@ -19,6 +19,8 @@ from dgscale.console import log
 from dgscale.data.augment import Recipe
 from dgscale.data.discover import open_data
 from dgscale.data.loader import Steps, load_steps
+from dgscale.data.pack import PackedImages
+from dgscale.data.parquet import ParquetImages
 from dgscale.data.sampler import make_sampler
 from dgscale.data.splits import Split, split_data
 from dgscale.data.synthetic import DEMO_DATA, draw_shapes
@@ -75,7 +77,9 @@ def plan(config: TrainConfig, group: Group) -> tuple[TrainConfig, Split, str]:
     if config.data is None:
         log.info(f"No --data given, so this trains on the built-in demo set: synthetic shapes, in {DEMO_DATA}.")
     catalog = open_data(draw_shapes() if config.data is None else config.data)
-    split = split_data(catalog, config.sources, config.target, config.val_fraction, config.seed)
+    split = split_data(
+        catalog, config.sources, config.target, config.val_fraction, config.seed, config.protocol, config.val_limit
+    )
     fingerprints = group.gather(split.fingerprint() if group.local_rank == 0 else None)
     if len(set(fingerprints) - {None}) > 1:
         raise DgscaleError(f"The nodes see different images in {config.data}. Copy the same data to each.")
@@ -121,6 +125,11 @@ def _announce(config: TrainConfig, split: Split, group: Group, checkpoint: Check
         f"Sources: {', '.join(split.sources)} ({len(split.classes)} classes, {len(split.train)} training and "
         f"{len(split.val)} validation images). {held_out}."
     )
+    store = split.catalog.store
+    if isinstance(store, ParquetImages):
+        log.info("Parquet reads a whole row group for each image. `dgscale data pack` makes a copy that loads faster.")
+    if isinstance(store, PackedImages) and store.manifest.short_side < config.image_size:
+        log.warning(f"The pack's images were capped at {store.manifest.short_side} px, and will be enlarged.")
     if checkpoint:
         log.info(f"Resuming from step {checkpoint.step}.")
 

@@ -47,8 +47,8 @@ def test_any_level_of_the_tree_can_be_opened(shapes, path, images):
 
 
 def test_a_tree_with_an_extra_level_is_not_misread():
-    with pytest.raises(DgscaleError, match="3 folders down"):
-        tree({"x/a/b": 2, "x/a/c": 2})
+    with pytest.raises(DgscaleError, match="unclear which folder"):
+        tree({"x/a/b": 2, "x/c/d": 2, "y/a/b": 2})
 
 
 def test_validation_is_seeded_stratified_and_apart_from_training():

@@ -26,7 +26,7 @@ from tests.support import python, snapshot, torchrun
         ("--sources flat sketch", ["'sketch' is both a target and a source"]),
         ("--target flat neon painted sketch", ["nothing is left to train on"]),
         ("--data nowhere", ["no such file or folder"]),
-        ("--data empty", ["no images in empty"]),
+        ("--data empty", ["no images in", "empty"]),
         ("--data gap", ["domain 'unfilled'", "no images"]),
         ("--data gap/flat/star --target", ["one class"]),
         ("--weights missing.pth", ["no such file"]),

@@ -14,7 +14,6 @@ import pytest
 import torch
 
 from dgscale.engine import checkpoints
-from dgscale.train import folder
 from dgscale.train.evaluate import TorchModel
 from tests.jobs import Job, assert_same_run, logged_steps
 from tests.support import ROOT, TINY, rewind, snapshot, train_many
@@ -143,7 +142,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(shapes, unbroken, dgscale):
 
 
 def test_a_second_job_on_the_same_folder_is_refused(shapes, unbroken, dgscale, monkeypatch):
-    monkeypatch.setattr(folder, "_LOCK_WAIT", 0.1)
+    monkeypatch.setattr("dgscale.files._LOCK_WAIT", 0.1)
     with Job(sys.executable, "-m", "dgscale", "train", *flags(shapes, "run")) as job:
         job.reach("run", 3)
         job.root.suspend()

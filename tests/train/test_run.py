@@ -12,7 +12,7 @@ import timm
 import torch
 
 from dgscale.config import preset_names
-from dgscale.data.catalog import Files
+from dgscale.data.files import Files
 from dgscale.scores import Scores
 from dgscale.train.evaluate import Evaluator
 from tests.support import environment, final_weights, largest_gap, metrics, result, snapshot
