@@ -18,7 +18,8 @@ from dgscale.nn.batch import Batch
 from dgscale.train.run import build_method
 
 ROOT = Path(__file__).parents[1]
-TINY = "--target sketch --backbone test_resnet --weights none --image-size 32 --batch-size 12 --steps 4 --eval-every 1000".split()
+TINY = "--target sketch --backbone test_resnet --weights none --image-size 32 --batch-size 12".split()
+TINY += ["--steps", "4", "--eval-every", "1000"]
 
 
 class Outcome(NamedTuple):

@@ -64,7 +64,8 @@ def audit_index(catalog: Catalog) -> Iterator[str]:
         if not classes.any():
             yield f"The domain {name!r} has no images."
         elif not classes.all():
-            yield f"The domain {name!r} lacks classes: {_some([catalog.class_names[c] for c in np.flatnonzero(~classes)])}."
+            missing = [catalog.class_names[label] for label in np.flatnonzero(~classes)]
+            yield f"The domain {name!r} lacks classes: {_some(missing)}."
     for first, second in combinations(np.flatnonzero(present.any(1)).tolist(), 2):
         if not (present[first] & present[second]).any():
             yield f"The domains {domains[first]!r} and {domains[second]!r} have no class in common."

@@ -63,7 +63,7 @@ class Files:
 
 
 def catalog_files(origin: Path, root: Path, entries: Iterable[Entry], empty_domains: Iterable[str] = ()) -> Catalog:
-    """Rows are in path order, so the order of a list's lines changes nothing. An image listed twice alike is one row."""
+    """Rows are in path order, so a list's own order changes nothing. An image listed twice alike is one row."""
     splits: dict[tuple[str, str, str], int] = {}
     for path, label, domain, bits in entries:
         splits[path, label, domain] = splits.get((path, label, domain), 0) | bits

@@ -37,7 +37,7 @@ def _without_strays(images: list[_Image], depth: int) -> list[_Image]:
 
 
 def _peel(images: list[_Image], name: str, lone: bool) -> tuple[list[_Image], str]:
-    """Explain the leading levels that are splits or wrappers. With `lone`, so is any only folder high above the classes.
+    """Explain the leading levels that are splits or wrappers. With `lone`, a lone top folder is a wrapper too.
 
     Returns the name of the innermost folder that says something. The level of the classes is never touched, so a class
     may be called `train`.

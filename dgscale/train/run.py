@@ -66,7 +66,8 @@ def train(config: TrainConfig, group: Group | None = None) -> tuple[Run, dict[st
             return run, _fit(config, folder.identity(config, fingerprint), run, split, group, method, found)
         except torch.OutOfMemoryError as error:
             raise DgscaleError(
-                "The GPU is out of memory. Add ranks, pass --grad-checkpointing or --accumulate 2, or lower --batch-size."
+                "The GPU is out of memory. Add ranks, pass --grad-checkpointing or --accumulate 2, "
+                "or lower --batch-size."
             ) from error
 
 
@@ -115,10 +116,11 @@ def build_engine(method: Method, config: TrainConfig, group: Group) -> Engine:
 
 
 def _announce(config: TrainConfig, split: Split, group: Group, checkpoint: Checkpoint | None) -> None:
+    engine = "" if config.engine == "ddp" else f"under ZeRO-{config.zero_stage} "
     log.info(
         f"Training {config.method} with {config.backbone} at {config.image_size} px, {config.steps} steps of "
         f"{config.batch_size} images, on {group.size} {group.device.type} rank{'s' * (group.size > 1)} "
-        f"{'' if config.engine == 'ddp' else f'under ZeRO-{config.zero_stage} '}in {config.precision}, into {config.out}."
+        f"{engine}in {config.precision}, into {config.out}."
     )
     held_out = f"Held out: {', '.join(split.targets)} ({len(split.target)} images)" if split.targets else "No target"
     log.info(

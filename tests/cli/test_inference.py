@@ -99,7 +99,7 @@ def test_a_wrong_model_file_gives_a_message(trained, shapes, dgscale):
     "words",
     [
         "--help",
-        *(f"{command} --help" for command in ("train", "export", "predict", "eval", "demo")),
+        *(f"{command} --help" for command in ("train", "export", "predict", "eval", "demo", "data pack")),
         "predict {model} {shapes}/flat",
         "eval {model} --data {shapes}/flat",
     ],

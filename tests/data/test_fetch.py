@@ -137,7 +137,7 @@ def test_parquet_comes_through_the_hubs_client(server, tmp_path):
         ["-m", "dgscale", "data", "fetch", "pacs"],
         {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "cache")},
     )
-    for server.fault in ("403", "cut"):  # noqa: B020
+    for server.fault in ("403", "cut"):
         python(*command, **hub).refused("Cannot fetch PACS", "huggingface.co/datasets/flwrlabs/pacs")
         assert not any(Path("data").iterdir())
     python(*command, **hub, HF_HUB_OFFLINE="1").refused("Cannot fetch PACS")  # Half of it is in the cache by now.

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import TINY, final_weights, largest_gap, metrics, result, train_many
 
+pytestmark = pytest.mark.xdist_group("ranks")
+
 # 13 rows divide by none of the rank counts, and leave some of 8 ranks a single row.
 CASES = {
     "erm": "--method erm --optimizer sgd --clip-grad 0.5",

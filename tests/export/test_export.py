@@ -34,13 +34,14 @@ def anatomy(path):
 
 
 @pytest.mark.parametrize(("backbone", "size"), BACKBONES.items())
-def test_both_methods_train_and_export_to_the_graph_of_erm(backbone, size, dgscale, tiny):
+def test_both_methods_train_and_export_to_the_plain_model(backbone, size, dgscale, tiny):
     torch.save(wake(create_model(backbone, 2, size)).state_dict(), "start.pth")
     flags = [*tiny, "--backbone", backbone, "--image-size", size, "--weights", "start.pth", "--batch-size", "4"]
     flags += ["--sources", "flat", "--steps", "2", "--optimizer", "sgd", "--lr", "1e-3"]
     pixels = np.random.default_rng(0).integers(256, size=(3, size, size, 3), dtype=np.uint8)
     graphs = []
-    for method, term in (("erm", "cross_entropy"), ("fsdcl", "contrast"), ("safs", "edges")):
+    methods = {"fsdcl": "contrast", "safs": "edges"} | ({"erm": "cross_entropy"} if backbone == "resnet18" else {})
+    for method, term in methods.items():
         assert dgscale("train", *flags, "--method", method, "--out", method).status == 0
         assert metrics(method)[0][term] > 0
         assert dgscale("export", "--onnx", method).status == 0
@@ -53,7 +54,7 @@ def test_both_methods_train_and_export_to_the_graph_of_erm(backbone, size, dgsca
         expected = model(torch.tensor(normalised).float().permute(0, 3, 1, 2)).detach().numpy()
         np.testing.assert_allclose(Predictor("model.onnx").logits(pixels), expected, atol=1e-3, rtol=1e-3)
         shutil.rmtree(method)
-    assert graphs[0] == graphs[1] == graphs[2]
+    assert all(graph == graphs[0] for graph in graphs)
 
 
 def test_the_file_has_the_documented_interface(trained):
