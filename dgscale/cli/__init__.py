@@ -1,6 +1,7 @@
 """The `dgscale` command. Each subcommand is a module with a `main(words)`, imported only when it runs."""
 
 import importlib
+import io
 import os
 import sys
 import time
@@ -45,6 +46,8 @@ def _run(words: Sequence[str]) -> int:
 
 def main(words: Sequence[str] | None = None) -> int:
     show_log()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name that the locale lacks must not end the command.
     try:
         status = _run(sys.argv[1:] if words is None else words)
         sys.stdout.flush()

@@ -39,7 +39,6 @@ def _jsonl(classes: Sequence[str], top_k: int) -> Writer:
 
 def _cell(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula. A leading quote keeps it text."""
-    text = text.encode(errors="backslashreplace").decode()
     return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
 
 

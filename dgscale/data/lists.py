@@ -1,6 +1,7 @@
 """Official split lists: DOMAIN_SPLIT.txt files whose lines are a path, a space and a number."""
 
 import json
+import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -32,7 +33,8 @@ def read_lines(path: Path) -> list[str]:
 
 
 def clean_path(path: str) -> str:
-    return posixpath.normpath(path.replace("\\", "/"))
+    """With forward slashes, and in the form that names its UTF-8 bytes under any locale."""
+    return os.fsdecode(posixpath.normpath(path.replace("\\", "/")).encode())
 
 
 def find_lists(origin: Path) -> list[Path]:

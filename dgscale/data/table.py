@@ -42,7 +42,7 @@ def _find_header(file: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 def _entries(file: Path, lines: list[str]) -> Iterator[Entry]:
     start, delimiter, header = _find_header(file, lines)
     columns = _columns(header)
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader((line + "\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True)
     for cells in reader:
         where = f"{file}, line {start + reader.line_num}"
         if not any(map(str.strip, cells)) or cells == header or (len(cells) == 1 and cells[0].startswith("#")):

@@ -13,7 +13,7 @@ from dgscale.data.discover import open_data
 from dgscale.data.splits import split_data
 from dgscale.errors import DgscaleError
 from tests.data.layouts import contents, picture, write, write_parquet
-from tests.support import result
+from tests.support import python, result
 
 # DomainNet has a class called `train`.
 IMAGES = [
@@ -161,6 +161,15 @@ def test_hub_parquet(number_domains):
     write("hub/data/test-00000-of-00001.parquet", Path("hub/data/test-00000-of-00001.parquet").read_bytes()[:-20])
     with pytest.raises(DgscaleError, match=r"test-00000.*cut short"):
         open_data("hub")
+
+
+def test_accents_survive_an_ascii_locale():
+    lay_out("{domain}/{label}")
+    write("data/index.csv", csv_text())
+    outcome = python(
+        "-m", "dgscale", "data", "inspect", "data/index.csv", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0"
+    )
+    assert (outcome.status, outcome.err) == (0, "") and "caf\\xe9" in outcome.out
 
 
 def test_every_form_trains_to_the_same_weights(shapes, tiny, dgscale):
