@@ -5,10 +5,10 @@
 #     torchrun --nproc_per_node gpu -m dgscale.train --data /data
 FROM python:3.11-slim-bookworm
 
-# torch.compile builds its kernels with a C++ compiler.
+# torch.compile builds its kernels with a C++ compiler, and launchers/deepspeed.sh needs pkill.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends g++ \
+    && apt-get install -y --no-install-recommends g++ procps \
     && rm -rf /var/lib/apt/lists/*
 
 # The large wheels get a layer of their own, which a change to dgscale does not rebuild.

@@ -10,5 +10,11 @@ set -euo pipefail
 config="${ZERO:-zero2}"
 [[ -f "$config" ]] || config="$(cd "$(dirname "$0")" && pwd)/deepspeed/$config.json"
 
-exec deepspeed ${NPROC:+--num_gpus "$NPROC"} ${HOSTFILE:+--hostfile "$HOSTFILE"} --master_port "${PORT:-29500}" \
-  --module dgscale.train --engine deepspeed --deepspeed-config "$config" "$@"
+deepspeed ${NPROC:+--num_gpus "$NPROC"} ${HOSTFILE:+--hostfile "$HOSTFILE"} --master_port "${PORT:-29500}" \
+  --module dgscale.train --engine deepspeed --deepspeed-config "$config" "$@" &
+runner=$!
+
+# On one node DeepSpeed's runner would die of a signal and orphan the ranks. Its child passes SIGTERM on to them.
+trap 'if [[ -n "${HOSTFILE:-}" ]]; then kill -TERM "$runner"; else pkill -TERM -P "$runner"; fi' TERM USR1 INT
+while kill -0 "$runner" 2>/dev/null; do wait "$runner" || true; done # A signal ends a wait early.
+wait "$runner"

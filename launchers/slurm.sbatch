@@ -28,7 +28,9 @@ on_node() {
   local data=$1 out=$2 stopped=''
   shift 2
   trap 'stopped=1' TERM USR1
-  if [[ "${STAGE_DIR:-}" != none ]]; then
+  if [[ "${data,,}" == *.[ct]sv ]]; then
+    echo "The images that $data lists are read in place. To stage them, give a pack." >&2
+  elif [[ "${STAGE_DIR:-}" != none ]]; then
     stage=$(mktemp -d "${STAGE_DIR:-${SLURM_TMPDIR:-/tmp}}/dgscale-$SLURM_JOB_ID-XXXX") || return
     trap 'chmod -R u+w "$stage"; rm -rf "$stage"' EXIT
     echo "Staging $data to $stage on $(hostname)." >&2

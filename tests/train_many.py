@@ -1,6 +1,7 @@
 """Run under a launcher by `support.train_many`: trains several configurations in one process group."""
 
 import json
+import os
 import sys
 
 import torch
@@ -11,7 +12,8 @@ from dgscale.nn import Rows
 from dgscale.train.run import train
 
 if __name__ == "__main__":
-    if "share-gpu" in sys.argv:  # NCCL refuses two ranks on one GPU; gloo carries CUDA tensors and does not mind.
+    if "share-gpu" in sys.argv and "WORLD_SIZE" in os.environ:
+        # NCCL refuses two ranks on one GPU; gloo carries CUDA tensors and does not mind.
         groups.choose_device = lambda *_: torch.device("cuda", 0)
         init = torch.distributed.init_process_group
         torch.distributed.init_process_group = lambda _, device_id, **arguments: init("gloo", **arguments)

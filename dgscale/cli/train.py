@@ -74,7 +74,8 @@ def print_result(run: Run, result: dict[str, Any]) -> None:
             ("source validation", f"{result['source_val_accuracy']:.2%} of {result['source_val_images']} images")
         )
     for domain, accuracy in result["target_accuracy"].items():
-        rows.append((f"target {domain}", f"{accuracy:.2%} of {result['target_images'][domain]} images"))
+        note = f", {count} of them unreadable" if (count := result["target_unreadable"].get(domain)) else ""
+        rows.append((f"target {domain}", f"{accuracy:.2%} of {result['target_images'][domain]} images{note}"))
     width = max(len(name) for name, _ in rows)
     for name, value in rows:
         print(printable(f"{name:{width}}  {value}"))

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from dgscale.errors import DgscaleError, unknown
+from dgscale.errors import DgscaleError, suggest, unknown
 from dgscale.names import fold
 
 Indices = NDArray[np.int64]
@@ -32,6 +32,12 @@ class Store(Protocol):
 
     def read(self, row: int) -> bytes:
         """Raises `UnreadableImage`."""
+
+
+def split_bit(word: str, where: object) -> int:
+    if fold(word) not in SPLIT_WORDS:
+        raise DgscaleError(f"{where}: unknown split '{word}'.{suggest(word, SPLIT_WORDS)}")
+    return SPLIT_WORDS[fold(word)]
 
 
 def stamp(name: str, size: int) -> int:

@@ -32,11 +32,6 @@ def _from_hub(benchmark: Benchmark, folder: Path) -> None:
             os.link(file.resolve(), copy)
         except OSError:  # The cache is on another disk.
             shutil.copyfile(file, copy)
-    for file in folder.rglob("*.parquet"):
-        # With no connection, the client hands back whatever an earlier attempt left in the cache.
-        first, of, last = file.stem.partition("-of-")
-        if of and len(list(file.parent.glob(f"{first.rpartition('-')[0]}-*-of-*"))) < int(last.partition("-")[0]):
-            raise DgscaleError(f"some of the files beside {file.name} are missing")
 
 
 def _check_members(members: list[tuple[str, int]], folder: Path) -> None:
@@ -80,7 +75,7 @@ def fetch(benchmark: Benchmark, out: Path, url: str | None = None, show_progress
                     archive = Path(scratch, ".archive")
                     gdown.download(url or benchmark.page, str(archive), quiet=not show_progress, use_cookies=False)
                     unpack(archive, folder)
-                open_data(folder)
+                open_data(folder)  # With no connection, the Hub's client hands back whatever part is in its cache.
             except Exception as error:  # Each client raises its own kinds, and its HTTP library's.
                 raise DgscaleError(
                     f"Cannot fetch {benchmark.title}: {summary(error)}. Nothing was written to {out}. "

@@ -3,15 +3,21 @@
 import os
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dgscale.console import log
 from dgscale.data.catalog import Catalog, Indices, stamp
+from dgscale.errors import DgscaleError
 from dgscale.images import read_file
 from dgscale.names import fold
+from dgscale.views import map_ahead
+
+WRAPPERS = ("images", "kfold")  # Folders that published archives put between the levels that mean something.
 
 
 class Entry(NamedTuple):
@@ -50,16 +56,30 @@ class Files:
         return os.fsdecode(self._text[self._offsets[row] : self._offsets[row + 1]])
 
     def stamps(self, rows: Indices) -> NDArray[np.uint32]:
-        return np.array([stamp(name, self._size(name)) for name in map(self.name, rows.tolist())], np.uint32)
+        """In threads, since each look at a file on a cluster's file system is a round trip."""
+        chunks = (rows[start : start + 1000].tolist() for start in range(0, len(rows), 1000))
+        return np.fromiter(chain.from_iterable(map_ahead(self._stamps, chunks, threads=8)), np.uint32)
 
     def read(self, row: int) -> bytes:
         return read_file(locate(self.root / self.name(row)))
 
-    def _size(self, name: str) -> int:
-        try:
-            return locate(self.root / name).stat().st_size
-        except OSError:
-            return 0
+    def _stamps(self, rows: list[int]) -> list[int]:
+        stamps = []
+        for name in map(self.name, rows):
+            try:
+                stamps.append(stamp(name, locate(self.root / name).stat().st_size))
+            except OSError:
+                stamps.append(stamp(name, 0))
+        return stamps
+
+
+def find_root(folder: Path, samples: Sequence[str]) -> Path:
+    """Where listed paths start from: `folder`, or a wrapper in it."""
+    for root in (locate(folder / name) for name in ("", *WRAPPERS)):
+        if any(locate(root / path).exists() for path in samples):
+            return root
+    log.warning(f"None of the first files listed exists, such as {folder / samples[0]}. Paths start from {folder}.")
+    return folder
 
 
 def catalog_files(origin: Path, root: Path, entries: Iterable[Entry], empty_domains: Iterable[str] = ()) -> Catalog:
@@ -68,5 +88,11 @@ def catalog_files(origin: Path, root: Path, entries: Iterable[Entry], empty_doma
     for path, label, domain, bits in entries:
         splits[path, label, domain] = splits.get((path, label, domain), 0) | bits
     keys = sorted(splits, key=lambda key: (fold(key[0]), key))
+    for first, second in pairwise(keys):
+        if first[0] == second[0] and fold(first[2]) != fold(second[2]):
+            raise DgscaleError(
+                f"{origin} lists {first[0]} in two domains, '{first[2]}' and '{second[2]}', so neither could be held "
+                "out. Keep each image in one domain."
+            )
     paths, labels, domains = ([key[column] for key in keys] for column in range(3))
     return Catalog.from_names(origin, Files(root, paths), labels, domains, [splits[key] for key in keys], empty_domains)

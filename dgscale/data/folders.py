@@ -1,5 +1,6 @@
 """Reading domains, splits and classes off a tree of folders."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,12 +8,11 @@ from typing import NamedTuple
 
 from dgscale.console import log
 from dgscale.data.catalog import SPLIT_WORDS, TRAIN, Catalog
-from dgscale.data.files import Entry, catalog_files
+from dgscale.data.files import WRAPPERS, Entry, catalog_files
 from dgscale.errors import DgscaleError
 from dgscale.images import is_junk, looks_like_image, walk_images
 from dgscale.names import fold
 
-WRAPPERS = ("images", "kfold")  # Folders that published archives put between the levels that mean something.
 _FULL = "full"  # In Dassl's VLCS it repeats train and crossval.
 _LAYOUTS = "Arrange them as DOMAIN/CLASS/image.jpg, or as CLASS/image.jpg for one domain."
 
@@ -26,8 +26,15 @@ class _Image(NamedTuple):
 
 
 def _depth(images: list[_Image]) -> int:
-    """Of most images. Those further down are in a class's own subfolders; those further up are strays."""
-    return Counter(len(image.folders) for image in images).most_common(1)[0][0]
+    """Where most images lie. Those further down are in a class's own subfolders; those further up are strays.
+
+    Each top folder has one vote, so that a large pile of unlabelled images cannot pass for a class.
+    """
+    depths: dict[tuple[str, ...], Counter[int]] = defaultdict(Counter)
+    for image in images:
+        depths[image.folders[:1]][len(image.folders)] += 1
+    votes = Counter(counts.most_common(1)[0][0] for counts in depths.values())
+    return max(votes, key=lambda depth: (votes[depth], depth))
 
 
 def _without_strays(images: list[_Image], depth: int) -> list[_Image]:
@@ -86,12 +93,18 @@ def read_folders(origin: Path) -> Catalog:
     """A folder of domains, one domain's folder, one class's folder, or one image in its class's folder."""
     root = origin if origin.is_dir() else origin.parent
     images = _find_images(root, root) if origin.is_dir() else [_Image(origin.name, ())] * looks_like_image(origin.name)
+    if (root / "train.txt").exists():
+        log.warning(f"{root / 'train.txt'} is not used. Split lists are named DOMAIN_train.txt, DOMAIN_test.txt.")
     if not images:
         raise DgscaleError(f"There are no images in {origin}. {_LAYOUTS}")
     images, name = _peel(images, root.name, lone=True)
     if (depth := _depth(images)) == 0:
         return catalog_files(origin, root, (Entry(image.path, root.name, root.parent.name) for image in images))
     if depth == 1:
+        if (classes := {fold(image.folders[0]) for image in images if image.folders}) <= SPLIT_WORDS.keys():
+            log.warning(
+                f"The folders {', '.join(sorted(classes))} are read as classes. Splits need class folders inside."
+            )
         return catalog_files(origin, root, _domain_entries(images, name))
 
     by_domain: dict[str, list[_Image]] = defaultdict(list)
@@ -100,6 +113,17 @@ def read_folders(origin: Path) -> Catalog:
     entries = [entry for domain, found in by_domain.items() for entry in _domain_entries(found, domain)]
     deepest = max(images, key=lambda image: len(image.folders))
     level = (root / deepest.path).parents[len(deepest.folders)]
-    # A folder with no image stays a domain, so that using it is an error and not a smaller training set.
-    empty = [entry.name for entry in level.glob("*/") if not is_junk(entry.name) and entry.name != "splits"]
+    classes = {fold(entry.label) for entry in entries}
+    empty = [folder.name for folder in level.glob("*/") if _awaits_images(folder, classes)]
+    for domain in by_domain:
+        if set(re.split(r"[\W_]", fold(domain))) & SPLIT_WORDS.keys():
+            log.warning(f"The folder '{domain}' is read as a domain. For splits, name each train, val or test.")
     return catalog_files(origin, root, entries, empty)
+
+
+def _awaits_images(folder: Path, classes: set[str]) -> bool:
+    """Bare, or with class folders. It stays a domain, so that using it is an error and not a smaller training set."""
+    if is_junk(folder.name):
+        return False
+    inside = {fold(entry.name) for entry in folder.iterdir() if not is_junk(entry.name)}
+    return not inside or bool(inside & classes)

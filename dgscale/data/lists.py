@@ -6,10 +6,11 @@ import posixpath
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from dgscale.data.catalog import SPLIT_WORDS, Catalog
-from dgscale.data.files import Entry, catalog_files, locate
-from dgscale.data.folders import WRAPPERS, read_domain
+from dgscale.data.files import Entry, catalog_files, find_root, locate
+from dgscale.data.folders import read_domain
 from dgscale.errors import DgscaleError, summary
 from dgscale.images import is_junk, looks_like_image
 from dgscale.names import fold
@@ -44,49 +45,46 @@ def find_lists(origin: Path) -> list[Path]:
     return [file for file in files if _NAME.fullmatch(file.name) and not is_junk(file.name)]
 
 
-def _read_list(file: Path) -> Iterator[tuple[int, str, int]]:
-    for line, text in enumerate(map(str.strip, read_lines(file)), 1):
+class _Line(NamedTuple):
+    number: int
+    path: str
+    folder: str
+    label: int
+
+
+def _read_list(file: Path) -> Iterator[_Line]:
+    for number, text in enumerate(map(str.strip, read_lines(file)), 1):
         if not text or text.startswith("#"):
             continue
         if not (found := _LINE.fullmatch(text)) or not looks_like_image(found[1]):
             raise DgscaleError(
-                f"{file}, line {line}: expected an image's path, a space and a number, not '{text[:80]}'."
+                f"{file}, line {number}: expected an image's path, a space and a number, not '{text[:80]}'."
             )
-        yield line, clean_path(found[1]), int(found[2])
+        path = clean_path(found[1])
+        yield _Line(number, path, path.rpartition("/")[0].rpartition("/")[2], int(found[2]))
 
 
-def _find_root(origin: Path, samples: list[str]) -> Path:
-    """The folder that the listed paths start from."""
-    roots = (locate(origin / name) for name in ("", *WRAPPERS))
-    return next((root for root in roots if any(locate(root / path).exists() for path in samples)), origin)
-
-
-def _entries(file: Path) -> list[Entry]:
-    """An image's class is its folder's name: numberings differ between copies, and from the folders' order."""
+def _entries(file: Path, lines: list[_Line], by_folder: bool) -> Iterator[Entry]:
+    """An image's class is its folder's name, if there are class folders: numberings differ between copies."""
     domain, split = _NAME.split(file.name)[1:3]
-    lines = list(_read_list(file))
-    folders = [path.rpartition("/")[0].rpartition("/")[2] for _, path, _ in lines]
-    if (
-        len(set(folders)) == 1 and len({number for _, _, number in lines}) > 1
-    ):  # No class folders: numbers are all there is.
-        folders = [str(number) for _, _, number in lines]
-    first: dict[str, tuple[int, int]] = {}
-    for folder, (line, _, number) in zip(folders, lines, strict=True):
-        if (earlier := first.setdefault(folder, (line, number)))[1] != number:
+    first: dict[str, _Line] = {}
+    for line in lines:
+        if by_folder and (earlier := first.setdefault(line.folder, line)).label != line.label:
             raise DgscaleError(
-                f"{file}, line {line}: an image in the folder '{folder}' has the label {number}, but line {earlier[0]} "
-                f"gives that folder {earlier[1]}. Correct the line, or move the image."
+                f"{file}, line {line.number}: an image in the folder '{line.folder}' has the label {line.label}, but "
+                f"line {earlier.number} gives that folder {earlier.label}. Correct the line, or move the image."
             )
-    bits = SPLIT_WORDS[split.lower()]
-    return [Entry(path, folder, domain, bits) for folder, (_, path, _) in zip(folders, lines, strict=True)]
+        yield Entry(line.path, line.folder if by_folder else str(line.label), domain, SPLIT_WORDS[split.lower()])
 
 
 def read_lists(origin: Path, files: list[Path]) -> Catalog:
     """Files that a domain's lists leave out are not used. A domain with a folder and no list is read whole."""
-    lists = [_entries(file) for file in files]
-    if not (entries := [entry for each in lists for entry in each]):
+    lists = {file: list(_read_list(file)) for file in files}
+    flat = (len({line.folder for line in each}) == 1 < len({line.label for line in each}) for each in lists.values())
+    by_folder = not any(flat)
+    if not (entries := [entry for file, lines in lists.items() for entry in _entries(file, lines, by_folder)]):
         raise DgscaleError(f"The split lists in {origin} name no images.")
-    root = _find_root(origin, [entry.path for each in lists for entry in each[:3]])
+    root = find_root(origin, [line.path for lines in lists.values() for line in lines[:3]])
     listed = {fold(name) for name in {name for e in entries for name in (e.domain, e.path.partition("/")[0])}}
     for folder in sorted(root.glob("*/")):
         if fold(folder.name) not in listed and not is_junk(folder.name):

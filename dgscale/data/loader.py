@@ -16,7 +16,7 @@ from dgscale.data.augment import Recipe, canny_edges
 from dgscale.data.catalog import Indices
 from dgscale.data.sampler import Sampler
 from dgscale.data.splits import Split
-from dgscale.errors import DgscaleError
+from dgscale.errors import DgscaleError, summary
 from dgscale.images import Pixels, UnreadableImage, decode
 from dgscale.nn.batch import Batch
 from dgscale.nn.ranks import Rows
@@ -85,7 +85,7 @@ class Steps(Dataset[StepData | DgscaleError]):
                 unreadable[store.name(candidate)] = str(error)
         raise DgscaleError(
             f"Cannot read {store.name(row)} ({unreadable[store.name(row)]}) or any other training image of its class "
-            "in its domain. Repair or remove those files."
+            "in its domain. Check their paths, or repair or remove those files."
         )
 
     def _stand_ins(self, row: int, rng: np.random.Generator) -> Iterator[int]:
@@ -99,7 +99,13 @@ class Steps(Dataset[StepData | DgscaleError]):
 def _shared_bytes(*shape: int) -> torch.Tensor:
     """In a worker, shared memory from the start, which saves a copy of the batch on its way out."""
     tensor = torch.empty(shape, dtype=torch.uint8)
-    return tensor if get_worker_info() is None else tensor.share_memory_()
+    try:
+        return tensor if get_worker_info() is None else tensor.share_memory_()
+    except RuntimeError as error:
+        raise DgscaleError(
+            f"The loader's workers ran out of shared memory ({summary(error)}). "
+            "Enlarge /dev/shm, in Docker with --shm-size, or lower --workers."
+        ) from error
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -12,21 +12,29 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from dgscale.data.catalog import SPLIT_WORDS, Catalog, Indices, stamp
+from dgscale.data.catalog import SPLIT_WORDS, Catalog, Indices, split_bit, stamp
 from dgscale.errors import DgscaleError, summary
 from dgscale.images import UnreadableImage, is_junk
 from dgscale.names import fold
 
 _CACHE_BYTES = 256 * 2**20
+_PART = re.compile(r"(.+)-\d+-of-(\d+)")
+
+
+def _holds_images(file: Path) -> bool:
+    """A file that cannot be read might have, and `read_parquet` will say what is wrong with it."""
+    try:
+        return "image" in pq.read_schema(file).names
+    except (OSError, pa.ArrowException):
+        return True
 
 
 def find_parquet(origin: Path) -> list[Path]:
-    """In the folder itself or, as in a Hub repository, in `data`, `default` or a split's folder."""
+    """In the folder, one level down, or two below the `data` or `default` of a Hub repository."""
     if origin.is_file():
         return [origin] if origin.suffix == ".parquet" else []
-    folders = [origin, *(origin / name for name in ("data", "default"))]
-    folders += [folder / split for folder in folders for split in SPLIT_WORDS]
-    return sorted(file for folder in folders for file in folder.glob("*.parquet") if not is_junk(file.name))
+    found = (file for pattern in ("*", "*/*", "data/*/*", "default/*/*") for file in origin.glob(f"{pattern}.parquet"))
+    return sorted(f for f in found if not any(map(is_junk, f.relative_to(origin).parts)) and _holds_images(f))
 
 
 class ParquetImages:
@@ -88,26 +96,56 @@ def _names(file: Path, table: Any, column: str) -> list[str]:
     return [known[value] for value in values]
 
 
+def _require_whole(files: list[Path]) -> None:
+    """The Hub's names, such as train-00001-of-00003, say how many there should be."""
+    parts = Counter((file.parent, found[1], int(found[2])) for file in files if (found := _PART.match(file.name)))
+    for (folder, name, total), count in parts.items():
+        if count < total:
+            raise DgscaleError(f"{folder} has {count} of the {total} '{name}' files. Download the rest.")
+
+
+def _read_file(file: Path) -> tuple[Any, Any]:
+    """Its footer, and its columns other than the images."""
+    try:
+        with pq.ParquetFile(file) as reader:
+            schema = reader.schema_arrow
+            if missing := {"image", "label"} - set(schema.names):
+                raise DgscaleError(f"{file} has no '{min(missing)}' column. It has: {', '.join(schema.names)}.")
+            if "binary" not in str(kind := schema.field("image").type):
+                raise DgscaleError(f"The images in {file} are {kind}, not bytes. For a table of paths, use a CSV file.")
+            columns = [name for name in ("label", "domain", "split") if name in schema.names]
+            return reader.metadata, reader.read(columns, use_threads=False)
+    except (OSError, pa.ArrowException) as error:
+        raise DgscaleError(f"{file} is cut short or is not Parquet ({summary(error)}). Download it again.") from error
+
+
+def _from_path(path: Path) -> tuple[str | None, int]:
+    """The domain and the split that a file's name and folders give, as in photo/train-00000-of-00002.parquet."""
+    levels = [re.split("[-_]", level) for level in (*path.parent.parts, re.sub(r"-\d.*", "", path.stem))]
+    split = next((SPLIT_WORDS[fold(word)] for words in levels for word in words if fold(word) in SPLIT_WORDS), 0)
+    names = (
+        "_".join(word for word in words if fold(word) not in {*SPLIT_WORDS, "data", "default"}) for words in levels
+    )
+    return next((name for name in names if name and not name.isdecimal()), None), split
+
+
 def read_parquet(origin: Path, files: list[Path]) -> Catalog:
-    """A file's name or folder gives its split. If all have the same one, the data set has no official splits."""
+    """Columns give the domain and the split, or else the file's path does. One split alone is no official split."""
     root = origin if origin.is_dir() else origin.parent
+    if origin.is_dir():
+        _require_whole(files)
     groups, labels, domains, splits = [], [], [], []
     for file in files:
-        try:
-            with pq.ParquetFile(file) as reader:
-                columns, footer = reader.schema_arrow.names, reader.metadata
-                if missing := {"image", "label"} - set(columns):
-                    raise DgscaleError(f"{file} has no '{min(missing)}' column. It has: {', '.join(columns)}.")
-                table = reader.read([name for name in ("label", "domain") if name in columns], use_threads=False)
-        except (OSError, pa.ArrowException) as error:
-            raise DgscaleError(
-                f"{file} is cut short or is not Parquet ({summary(error)}). Download it again."
-            ) from error
+        (footer, table), (domain, split) = _read_file(file), _from_path(file.relative_to(root))
         groups += [(file, footer, number) for number in range(footer.num_row_groups)]
         labels += _names(file, table, "label")
-        domains += _names(file, table, "domain") if "domain" in columns else [origin.stem] * len(table)
-        words = re.findall("[a-z]+", fold(file.relative_to(root).as_posix()))
-        splits += [next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), 0)] * len(table)
+        domains += (
+            _names(file, table, "domain") if "domain" in table.column_names else [domain or root.name] * len(table)
+        )
+        if "split" in table.column_names:
+            splits += [split_bit(word, file) for word in _names(file, table, "split")]
+        else:
+            splits += [split] * len(table)
     if not labels:
         raise DgscaleError(f"There are no images in {origin}: its Parquet files have no rows.")
     splits = splits if len(set(splits)) > 1 else [0] * len(splits)

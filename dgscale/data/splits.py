@@ -128,7 +128,7 @@ def split_data(
     if len(classes) < 2:
         raise DgscaleError(
             f"The sources in {catalog.origin} have one class, '{classes[0]}', and a classifier needs two. "
-            "Point --data at the folder that holds the domains' or the classes' folders."
+            "Point --data at the folder that holds the domains' or the classes' folders, or at a CSV file."
         )
     labels = _renumber(catalog.labels, present)
     if len(strangers := target[labels[target] < 0]):

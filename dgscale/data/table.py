@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from dgscale.data.catalog import SPLIT_WORDS, Catalog
-from dgscale.data.files import Entry, catalog_files
+from dgscale.console import log
+from dgscale.data.catalog import Catalog, split_bit
+from dgscale.data.files import Entry, catalog_files, find_root
 from dgscale.data.lists import clean_path, read_lines
-from dgscale.errors import DgscaleError, suggest
+from dgscale.errors import DgscaleError
 from dgscale.names import fold
 
 SUFFIXES = (".csv", ".tsv")
@@ -42,6 +43,8 @@ def _find_header(file: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 def _entries(file: Path, lines: list[str]) -> Iterator[Entry]:
     start, delimiter, header = _find_header(file, lines)
     columns = _columns(header)
+    if "domain" not in columns and len(header) > len(columns):
+        log.warning(f"{file} has no column called domain, so it is one domain. Its columns: {', '.join(header)}.")
     reader = csv.reader((line + "\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=True)
     for cells in reader:
         where = f"{file}, line {start + reader.line_num}"
@@ -52,9 +55,8 @@ def _entries(file: Path, lines: list[str]) -> Iterator[Entry]:
         row = {role: cells[place].strip() if place < len(cells) else "" for role, place in columns.items()}
         if missing := [role for role, value in row.items() if not value]:
             raise DgscaleError(f"{where}: the {missing[0]} is empty. Fill it in, or delete the line.")
-        if (split := fold(row.get("split", ""))) and split not in SPLIT_WORDS:
-            raise DgscaleError(f"{where}: unknown split '{row['split']}'.{suggest(split, SPLIT_WORDS)}")
-        yield Entry(clean_path(row["path"]), row["label"], row.get("domain", file.stem), SPLIT_WORDS.get(split, 0))
+        split = split_bit(row["split"], where) if "split" in row else 0
+        yield Entry(clean_path(row["path"]), row["label"], row.get("domain", file.stem), split)
 
 
 def read_table(file: Path) -> Catalog:
@@ -65,4 +67,4 @@ def read_table(file: Path) -> Catalog:
         raise DgscaleError(f"{file} is not a readable CSV file: {error}.") from error
     if not entries:
         raise DgscaleError(f"There are no images in {file}: it has a header and no rows.")
-    return catalog_files(file, file.parent, entries)
+    return catalog_files(file, find_root(file.parent, [entry.path for entry in entries[:10]]), entries)

@@ -64,8 +64,12 @@ class Engine(ABC):
                 dist.broadcast(buffer, 0)
         return self._tensors()
 
-    def gradient_norm(self) -> Tensor:
-        return nn.utils.get_total_norm([weight.grad for weight in self.trained.values() if weight.grad is not None])
+    def _clip_gradients(self) -> Tensor:
+        """For engines whose ranks hold whole gradients. Returns their norm before clipping."""
+        norm = nn.utils.get_total_norm([weight.grad for weight in self.trained.values() if weight.grad is not None])
+        if self.config.clip_grad:
+            nn.utils.clip_grads_with_norm_(self.trained.values(), self.config.clip_grad, norm)
+        return norm
 
     def load(self, state: EngineState, batches: Sequence[Batch]) -> None:
         """Carry on from `state`. A first step on `batches` is thrown away.

@@ -44,9 +44,7 @@ class DDPEngine(Engine):
             totals = add_terms(totals, terms)
         if self.config.clip_grad or self.scaler.is_enabled():
             self.scaler.unscale_(self.optimizer)
-            norm = self.gradient_norm()
-            if self.config.clip_grad:
-                nn.utils.clip_grads_with_norm_(self.trained.values(), self.config.clip_grad, norm)
+            norm = self._clip_gradients()
             if self.scaler.is_enabled():
                 self.skipped += ~norm.isfinite()
         for group in self.optimizer.param_groups:

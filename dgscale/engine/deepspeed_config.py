@@ -35,6 +35,8 @@ def _read(config: TrainConfig) -> dict[str, Any]:
     sections = ("zero_optimization", *_PRECISION_SECTIONS)
     if not isinstance(user, dict) or not all(isinstance(user.get(name, {}), dict) for name in sections):
         raise DgscaleError(f"{config.deepspeed_config} must be a JSON object, and so must each of its sections.")
+    if not isinstance(user.get("zero_optimization", {}).get("offload_optimizer") or {}, dict):
+        raise DgscaleError(f'In {config.deepspeed_config}, write offload_optimizer as {{"device": "cpu"}}.')
     return user
 
 
@@ -115,7 +117,7 @@ def deepspeed_json(config: TrainConfig, ranks: int) -> dict[str, Any]:
         "train_micro_batch_size_per_gpu": 1,
         "train_batch_size": ranks * config.accumulate,
         "gradient_accumulation_steps": config.accumulate,
-        "gradient_clipping": config.clip_grad,  # Left out, it would default to 1.
+        "gradient_clipping": config.clip_grad if config.zero_stage else 0,  # At stage 0 we clip. Left out, it is 1.
         "zero_allow_untested_optimizer": True,
         "zero_force_ds_cpu_optimizer": False,
     }

@@ -131,7 +131,7 @@ def _connect(size: int, timeout: timedelta) -> Group:
 @contextmanager
 def join_group(timeout: float = 600) -> Iterator[Group]:
     """Join the ranks that the launcher's environment describes; with no launcher, a group of one."""
-    size, joined_before = int(os.environ.get("WORLD_SIZE", 1)), dist.is_initialized()
+    size = int(os.environ.get("WORLD_SIZE", 1))
     try:
         yield Group(choose_device()) if size == 1 else _connect(size, timedelta(seconds=timeout))
     except RuntimeError as error:
@@ -143,5 +143,5 @@ def join_group(timeout: float = 600) -> Iterator[Group]:
             f"({summary(error)}). The same command carries on from the last checkpoint, as --max-restarts does."
         ) from error
     # Not after an error: the other ranks would fail on the closed connection before this one has said why.
-    if dist.is_initialized() and not joined_before:
+    if size > 1:
         dist.destroy_process_group()

@@ -1,5 +1,6 @@
 """DeepSpeed's ZeRO, stages 0 to 3."""
 
+import atexit
 import logging
 import os
 import sys
@@ -53,6 +54,7 @@ class DeepSpeedEngine(Engine):
         self.library, self.stage = _import_deepspeed(group.device), config.zero_stage
         if not dist.is_initialized():
             dist.init_process_group(group.backend, store=dist.HashStore(), rank=0, world_size=1)
+            atexit.register(dist.destroy_process_group)  # DeepSpeed keeps it for any later run in this process.
         self.optimizer = build_optimizer(module, config)
         self.scale, self.good_steps, self.skipped = 2.0**16 if config.precision == "fp16" else 1.0, 0, 0
         if config.precision == "fp16":
@@ -80,10 +82,10 @@ class DeepSpeedEngine(Engine):
         for batch in batches:
             terms = weigh_terms(self.engine(batch), batch, batches)
             self.engine.backward(torch.stack(list(terms.values())).sum() * self.scale, scale_wrt_gas=False)
-            if batch is batches[-1] and self.stage == 0 and self.config.precision == "fp16":
-                # The higher stages look for overflow themselves.
-                overflow = not self.gradient_norm().isfinite()
-                if overflow:
+            # The higher stages clip and look for overflow themselves.
+            if batch is batches[-1] and self.stage == 0 and (self.config.clip_grad or self.config.precision == "fp16"):
+                norm = self._clip_gradients()
+                if overflow := self.config.precision == "fp16" and not norm.isfinite():
                     self.engine.zero_grad()
             self.engine.step()
             totals = add_terms(totals, terms)

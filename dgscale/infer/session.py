@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import onnxruntime
@@ -30,12 +31,13 @@ def open_session(path: Path, use_gpu: bool = True) -> onnxruntime.InferenceSessi
     # Spinning threads would take the cores from the threads that decode the next batch.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     on_gpu = use_gpu and _has_gpu()
-    if on_gpu:
-        onnxruntime.preload_dlls()
     # With TF32 the answers would stray from those that were measured.
     providers = [(_CUDA, {"use_tf32": 0}), _CPU] if on_gpu else [_CPU]
     try:
-        session = onnxruntime.InferenceSession(path, options, providers)
+        with redirect_stdout(sys.stderr):  # It prints its complaints about CUDA among our results.
+            if on_gpu:
+                onnxruntime.preload_dlls()
+            session = onnxruntime.InferenceSession(path, options, providers)
     except Exception as error:  # onnxruntime's exceptions share no base class.
         raise DgscaleError(
             f"{path} is damaged or is not an ONNX model ({summary(error)}). Write one with `dgscale export --onnx`."

@@ -6,6 +6,8 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from dgscale.data.catalog import TEST, TRAIN
@@ -229,3 +231,66 @@ def test_eval_scores_the_split_that_training_did(shapes, tiny, dgscale):
     assert json.loads(dgscale(*words).out)["per_class"] == report["target_per_class"]
     assert json.loads(dgscale(*words, "--split", "all").out)["images"] == {"sketch": 25}
     dgscale(*words, "--split", "val").refused("no official val split")
+
+
+@pytest.mark.parametrize(
+    ("folders", "domains", "warning"),
+    [
+        (["train/cat", "train/dog", "test"], ["data"], "Left out 9 images"),
+        (["a/cat", "b/dog", "unlabelled"], ["a", "b"], "Left out 9 images"),
+        (["train/cat", "val/dog", "extra/cat"], ["extra", "train", "val"], "'val' is read as a domain"),
+    ],
+)
+def test_a_pile_of_other_images_is_not_misread_in_silence(folders, domains, warning, dgscale):
+    for folder, count in zip(folders, (1, 1, 9), strict=True):
+        for number in range(count):
+            write(f"data/{folder}/{number}.png", picture(number))
+    outcome = dgscale("data", "inspect", "data", "--quick", "--format", "json")
+    report = json.loads(outcome.out)
+    assert (report["classes"], list(report["domains"])) == (["cat", "dog"], domains) and warning in outcome.err
+
+
+def test_runs_packs_and_notes_inside_the_data_are_not_domains(shapes, tiny, dgscale):
+    write(Path(shutil.copytree(shapes, "data"), "docs/notes.md"), "mine")
+    for _ in range(2):
+        assert dgscale("train", *tiny, "--data", "data", "--out", "data/runs/a").status == 0
+        assert dgscale("data", "pack", "data", "--out", "data/pack").status == 0
+
+
+def test_a_file_listed_in_two_domains_is_refused():
+    for domain in ("a", "all"):
+        write(f"data/{domain}_train.txt", "a/cat/0.png 0")
+    with pytest.raises(DgscaleError, match="in two domains, 'a' and 'all'"):
+        open_data("data")
+
+
+def test_lists_without_class_folders_use_their_numbers():
+    write("data/a_train.txt", "a/train/0.png 0\na/train/1.png 1")
+    write("data/a_test.txt", "a/test/2.png 1")
+    assert open_data("data").class_names == ("0", "1")
+
+
+def test_a_csv_finds_an_images_folder_or_says_where_it_looked(dgscale):
+    write("labels.csv", "filename,class\n0.png,cat")
+    dgscale("data", "pack", "labels.csv", "--out", "pack").refused("No image could be read")
+    assert str(Path("0.png").absolute()) in dgscale("data", "inspect", "labels.csv").err
+    write("images/0.png", picture(0))
+    assert contents(open_data("labels.csv")) == [("labels", "cat", "", picture(0))]
+
+
+@pytest.mark.parametrize("pattern", ["{}.parquet", "{}/train-00000-of-00001.parquet", "data/{}_train-0.parquet"])
+def test_parquet_domains_from_paths_and_splits_from_a_column(pattern):
+    for domain in ("Art", "Real World"):
+        _, labels, splits, images = zip(*(row for row in IMAGES if row[0] == domain), strict=True)
+        write(path := Path("hub", pattern.format(domain)), b"")
+        pq.write_table(pa.table({"image": images, "label": labels, "split": splits}), path)
+    pq.write_table(pa.table({"note": ["not images"]}), "hub/meta.parquet")
+    assert contents(open_data("hub")) == SPLIT
+
+
+def test_parquet_with_a_part_missing_or_paths_for_images_is_refused():
+    write_parquet("hub/train-00000-of-00003.parquet", [("a", "cat", picture(0))])
+    pq.write_table(pa.table({"image": ["0.png"], "label": ["cat"]}), "paths.parquet")
+    for path, message in (("hub", "1 of the 3 'train' files"), ("paths.parquet", "use a CSV file")):
+        with pytest.raises(DgscaleError, match=message):
+            open_data(path)

@@ -18,7 +18,7 @@ CASES = {
     "erm": ("--method erm --accumulate 2 --clip-grad 0.5 --batchnorm local", ["0", "2", "3 --offload-optimizer"]),
     "mixstyle": ("--method mixstyle --precision bf16", ["1", "3"]),
     "vit": ("--method fsdcl --backbone test_vit --grad-checkpointing --lr 1e-3", ["3"]),
-    "fp16": ("--method erm --precision fp16 --steps 10 --batch-size 4 --lr 1e-3", ["0", "2", "3"]),
+    "fp16": ("--method erm --precision fp16 --steps 10 --batch-size 4 --lr 1e-3 --clip-grad 1", ["0", "2", "3"]),
 }
 RUNS = [(case, stage) for case, (_, stages) in CASES.items() for stage in stages]
 
@@ -108,6 +108,7 @@ def test_a_users_file_tunes_deepspeed_and_fills_open_flags():
         ('{"fp16": {"enabled": true}}', "--precision bf16", ["fp16 on", "--precision bf16"]),
         ('{"optimizer": {"type": "Adam"}}', "", ["'optimizer'", "--lr"]),
         ('{"zero_optimization": 2}', "", ["JSON object"]),
+        ('{"zero_optimization": {"offload_optimizer": true}}', "", ['{"device": "cpu"}']),
         ('{"a": 1,}', "", ["Cannot read", "line 1"]),
         ("{}", "--precision fp64", ["no float64"]),
         ("{}", "--zero-stage 0 --offload-optimizer", ["--zero-stage 1, 2 or 3"]),

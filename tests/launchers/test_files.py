@@ -1,4 +1,5 @@
 import json
+import signal
 import socket
 import subprocess
 import sys
@@ -11,10 +12,15 @@ from torch.distributed.run import parse_args
 from dgscale.cli.train import read_config
 from dgscale.engine.checkpoints import load_checkpoint
 from dgscale.engine.deepspeed_config import deepspeed_json, resolve_engine
-from tests.jobs import Job
+from tests.jobs import Job, logged_steps
 from tests.support import ROOT, final_weights, relative_gap
 
 LAUNCHERS = ROOT / "launchers"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return str(free.getsockname()[1])
 
 
 @pytest.mark.parametrize(
@@ -56,9 +62,7 @@ def test_resnet18_in_fp32_stays_within_a_hundredth_of_one_rank(script, variables
         == dgscale("train", *flags, "--lr", "0", "--out", "still").status
         == 0
     )
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    with Job(LAUNCHERS / script, *flags, "--out", "many", PORT=port, **variables) as job:
+    with Job(LAUNCHERS / script, *flags, "--out", "many", PORT=free_port(), **variables) as job:
         assert job.finish() == 0, job.output
     assert f"on {variables['NPROC']} cpu ranks" in job.output
     gap = relative_gap(
@@ -66,3 +70,14 @@ def test_resnet18_in_fp32_stays_within_a_hundredth_of_one_rank(script, variables
     )
     print(f"{script} on {variables['NPROC']} ranks: {gap:.1e} of the distance moved")
     assert gap < 0.01
+
+
+def test_a_signal_to_the_deepspeed_script_saves_and_stops(tiny):
+    flags = [*tiny, "--steps", "5000", "--log-every", "1", "--out", "run"]
+    with Job(LAUNCHERS / "deepspeed.sh", *flags, NPROC="2", PORT=free_port()) as job:
+        job.reach("run", 2)
+        everyone = job.root.children(recursive=True)
+        job.root.send_signal(signal.SIGUSR1)
+        assert job.finish() != 0 and "Stopped at step" in job.output
+    assert load_checkpoint(Path("run/checkpoints")).step == logged_steps("run")
+    assert not any(process.is_running() and process.status() != "zombie" for process in everyone)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dgscale.console import counting
+from dgscale.errors import DgscaleError
 from dgscale.flags import Parser, check_fields, option
 from dgscale.names import printable
 
@@ -33,6 +34,9 @@ def main(words: Sequence[str]) -> None:
         unreadable = write_pack(
             catalog, out, options.short_side, options.quality, options.workers or usable_cores(), advance
         )
+    if len(unreadable) == len(catalog.labels):
+        name, reason = next(iter(unreadable.items()))
+        raise DgscaleError(f"No image could be read, such as {name}: {reason}. Check the paths, and delete {out}.")
     warn_unreadable(unreadable, "It stays in the pack as an unreadable image.")
     size = sum(file.stat().st_size for file in out.iterdir())
     note = f", {len(unreadable):,} of them unreadable," if unreadable else ""
