@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from functools import partialmethod
 
 import torch
 
@@ -17,6 +18,7 @@ if __name__ == "__main__":
         groups.choose_device = lambda *_: torch.device("cuda", 0)
         init = torch.distributed.init_process_group
         torch.distributed.init_process_group = lambda _, device_id, **arguments: init("gloo", **arguments)
+    torch.nn.Module.compile = partialmethod(torch.nn.Module.compile, backend="aot_eager")  # Inductor takes minutes.
     exchange = Rows.sum_over_ranks
     with groups.join_group() as group:
         for flags in json.loads(sys.argv[1]):

@@ -22,6 +22,7 @@ def run_cases(ranks, shapes, folder):
     runs = {name: flags.split() for name, flags in CASES.items()}
     if ranks == 2:
         runs |= {f"{name}-cut": [*runs[name], "no-exchange"] for name in ("mixstyle", "fsdcl")}
+        runs["fsdcl-compiled"] = [*runs["fsdcl"], "--compile"]
         runs["erm-cut"] = [*runs["erm"], "--batchnorm", "local"]
     train_many(ranks, [[*common, *flags, "--out", folder / name] for name, flags in runs.items()])
     return folder
@@ -41,6 +42,7 @@ def test_every_method_matches_one_rank_in_float64(ranks, alone, shapes, tmp_path
         assert gap < 1e-9, name
         assert metrics(name)[0]["loss"] == pytest.approx(metrics(alone / name)[0]["loss"], abs=1e-9)
         assert result(name) == result(alone / name)
-    if ranks == 2:  # Without the exchange, the same comparison fails.
-        for name in ("erm", "mixstyle", "fsdcl"):
+    if ranks == 2:
+        assert largest_gap(final_weights("fsdcl-compiled"), final_weights(alone / "fsdcl")) < 1e-9
+        for name in ("erm", "mixstyle", "fsdcl"):  # Without the exchange, the same comparison fails.
             assert largest_gap(final_weights(f"{name}-cut"), final_weights(alone / name)) > 1e-4
